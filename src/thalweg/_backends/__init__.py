@@ -1,0 +1,1 @@
+"""The dispatch layer, and each backend's operations. Only this package asks what an array is."""

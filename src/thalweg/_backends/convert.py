@@ -1,0 +1,69 @@
+"""Turns lists, data frames and arrays into real arrays, or says why that cannot be done."""
+
+import numbers
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._typing import Array
+from . import frames
+from .dispatch import Space, is_sparse, space_of
+
+
+def position(name: str, index: Any) -> str:
+    """An entry as one would index it, such as "X[3, 0]"."""
+    return f"{name}[{', '.join(str(int(i)) for i in index)}]" if len(index) else name
+
+
+def real_array(name: str, value: Any, space: Space) -> Array:
+    """`value` as a dense array of `space`, of a boolean, integer or real dtype.
+
+    Nothing is copied unless it must be, so the result must not be written to.
+    """
+    if is_sparse(value):
+        raise TypeError(f"{name} must be dense, not a sparse matrix")
+    home = space_of(value)
+    if home is None or home.is_numpy:
+        array = _host_array(name, value)
+        return array if space.is_numpy else space.asarray(np.array(array, order="C"))
+    if home.xp.isdtype(value.dtype, "complex floating"):
+        raise TypeError(f"{name} must be real, but its dtype is {value.dtype}")
+    return home.to_host(value) if space.is_numpy else value
+
+
+def _host_array(name: str, value: Any) -> NDArray[Any]:
+    if frames.is_labelled(value):
+        value = frames.values(name, value)
+    elif isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):
+        raise ValueError(f"{position(name, np.argwhere(mask)[0])} is masked; drop or fill it")
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    kind = array.dtype.kind
+    if kind in "biuf":
+        return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+    if kind == "c":
+        first = np.argwhere(array.imag != 0)[:1]
+        where = position(name, first[0]) if len(first) else name
+        raise TypeError(f"{name} must be real, but {where} is complex")
+    if kind in "OUST":
+        # NumPy turns every entry of a list into text if one of them is text.
+        return _from_objects(name, np.asarray(value, dtype=object))
+    if kind == "V" and np.can_cast(array.dtype, np.float32):  # bfloat16
+        return array.astype(np.float32)
+    raise TypeError(f"{name} must hold numbers, but its dtype is {array.dtype}")
+
+
+def _from_objects(name: str, array: NDArray[Any]) -> NDArray[np.float64]:
+    result = np.empty(array.shape)
+    for index, entry in np.ndenumerate(array):
+        if isinstance(entry, (numbers.Real, Decimal, np.bool_)):
+            result[index] = float(entry)
+        elif array.ndim and frames.is_missing(entry):
+            result[index] = np.nan
+        else:
+            raise TypeError(f"{name} must hold numbers, but {position(name, index)} is {entry!r}")
+    return result

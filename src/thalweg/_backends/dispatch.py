@@ -1,0 +1,119 @@
+"""Finds where a call's arrays live, and whether the compiled kernels may serve them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import array_api_compat as compat
+import numpy as np
+from numpy.typing import NDArray
+
+from .._typing import Array
+
+#: True inside `use_backend("array_api")`.
+generic_forced: ContextVar[bool] = ContextVar("thalweg_generic_forced", default=False)
+
+
+@contextmanager
+def use_backend(name: Literal["auto", "array_api"]) -> Iterator[None]:
+    """Choose the code that serves the calls inside a `with` block, in this thread only.
+
+    Parameters
+    ----------
+    name : {"auto", "array_api"}
+        "array_api" forces the generic code, for tests and comparisons. "auto", the
+        default outside any block, lets the arrays choose.
+    """
+    if name not in ("auto", "array_api"):
+        raise ValueError(f"name must be 'auto' or 'array_api', not {name!r}")
+    token = generic_forced.set(name == "array_api")
+    try:
+        yield
+    finally:
+        generic_forced.reset(token)
+
+
+@dataclass(frozen=True)
+class Space:
+    """An array library and one of its devices."""
+
+    xp: Any
+    device: Any
+
+    def __str__(self) -> str:
+        return self.library if self.is_numpy else f"{self.library} on {self.device}"
+
+    @property
+    def library(self) -> str:
+        return self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
+
+    @property
+    def is_numpy(self) -> bool:
+        return self.xp is np
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the Cython kernels serve these arrays."""
+        return self.xp is np and not generic_forced.get()
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """A context for all work on these arrays: CuPy computes on the current device."""
+        return self.device if self.library == "cupy" else nullcontext()
+
+    def asarray(self, value: Any, dtype: Any = None) -> Array:
+        """Move a list, a scalar or a host array here."""
+        return self.xp.asarray(value, dtype=dtype, device=self.device)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        """Move an array of this space to the host, without a copy if it is there already."""
+        if self.is_numpy:
+            return np.asarray(array)
+        if self.library == "cupy":
+            return array.get()
+        if self.library == "torch":
+            return array.numpy(force=True)
+        return np.from_dlpack(array, device="cpu")
+
+
+# NumPy 2 follows the standard itself, so it needs no compatibility layer.
+HOST = Space(np, "cpu")
+
+
+def is_sparse(value: Any) -> bool:
+    """Whether this is a SciPy or CuPy sparse matrix. Neither module is imported to find out."""
+    modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
+    return any(module is not None and module.issparse(value) for module in modules)
+
+
+def space_of(value: Any) -> Space | None:
+    """Where an array lives, or None for what adapts to any space, such as a list or a scalar."""
+    if isinstance(value, np.ndarray):
+        return HOST if value.ndim else None
+    if value is None or isinstance(value, (int, float, list, tuple, np.generic)):
+        return None
+    if is_sparse(value):
+        return HOST if type(value).__module__.startswith("scipy") else space_of(value.data)
+    if compat.is_array_api_obj(value):
+        return Space(compat.array_namespace(value), compat.device(value))
+    return HOST if hasattr(value, "__array__") else None
+
+
+def common_space(**arguments: Any) -> Space:
+    """The one space of a call's arguments; the host if none of them is an array."""
+    found, owner = None, ""
+    for name, value in arguments.items():
+        space = space_of(value)
+        if space is None:
+            continue
+        # An array that JAX is tracing has no device yet.
+        if found is None or (space.xp is found.xp and found.device is None):
+            found, owner = space, name
+        elif space.xp is not found.xp or (space.device is not None and space != found):
+            raise TypeError(
+                f"{owner} is an array of {found}, but {name} is an array of {space}; "
+                "move them to one library and device"
+            )
+    return found or HOST

@@ -1,0 +1,57 @@
+cc = meson.get_compiler('c')
+
+numpy_include = run_command(
+  py, '-c', 'import numpy; print(numpy.get_include())', check: true,
+).stdout().strip()
+
+kernel_dep = declare_dependency(
+  dependencies: [dependency('threads'), cc.find_library('m', required: false)],
+  include_directories: include_directories('.'),
+  compile_args: ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION']
+  # The first two let loops with selects and square roots vectorise, and change no value.
+  # The third allows fused multiply-adds, which -std=c11 turns off.
+  + cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast'),
+)
+
+cython_args = [
+  '-I', meson.project_source_root() / 'src',
+  '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False,binding=False',
+]
+
+py.install_sources('__init__.py', 'threads.py', subdir: 'thalweg/_kernels')
+
+# threadpoolctl finds a library by the start of its file name, so this one has a name of its own.
+py.extension_module(
+  'thalweg_runtime',
+  'thalweg_runtime.pyx',
+  cython_args: cython_args,
+  dependencies: kernel_dep,
+  install: true,
+  subdir: 'thalweg/_kernels',
+)
+
+levels = {'baseline': []}
+if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
+  levels += {
+    'v3': ['-march=x86-64-v3'],
+    'v4': ['-march=x86-64-v4', '-mprefer-vector-width=512'],
+  }
+endif
+
+# Each of these is built once per level, as NAME_LEVEL.
+kernels = [
+]
+
+foreach name : kernels
+  foreach level, flags : levels
+    py.extension_module(
+      f'@name@_@level@',
+      f'@name@.pyx',
+      c_args: flags,
+      cython_args: cython_args + ['--module-name', f'thalweg._kernels.@name@_@level@'],
+      dependencies: kernel_dep,
+      install: true,
+      subdir: 'thalweg/_kernels',
+    )
+  endforeach
+endforeach

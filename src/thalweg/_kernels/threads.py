@@ -1,0 +1,39 @@
+"""Puts the thread pool under OMP_NUM_THREADS and threadpoolctl, and makes it safe to fork."""
+
+import os
+
+import threadpoolctl
+
+from . import thalweg_runtime as runtime
+
+
+class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
+    user_api = "thalweg"
+    internal_api = "thalweg"
+    filename_prefixes = ("thalweg_runtime",)
+
+    def get_num_threads(self) -> int:
+        return runtime.get_threads()
+
+    def set_num_threads(self, num_threads: int) -> None:
+        runtime.set_threads(num_threads)
+
+    def get_version(self) -> None:
+        return None
+
+
+def _default_threads() -> int:
+    # OpenMP allows a list, with one count for each level of nesting.
+    requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return int(requested)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def start() -> None:
+    """Configure the pool. Its threads start with the first job that needs them."""
+    runtime.set_threads(_default_threads())
+    threadpoolctl.register(_Controller)
+    if hasattr(os, "register_at_fork"):
+        # Python 3.12 and later warn when a process with live threads forks.
+        os.register_at_fork(before=runtime.dismiss_helpers, after_in_child=runtime.forget_helpers)
