@@ -11,6 +11,7 @@ import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
+from .. import _kernels
 from .._typing import Array
 
 #: True inside `use_backend("array_api")`.
@@ -73,13 +74,20 @@ class Space:
             return np.asarray(array)
         if self.library == "cupy":
             return array.get()
+        if array.dtype == getattr(self.xp, "bfloat16", None):  # NumPy has no such dtype
+            array = self.xp.astype(array, self.xp.float32)
         if self.library == "torch":
             return array.numpy(force=True)
         return np.from_dlpack(array, device="cpu")
 
+    def dot(self, a: Array, b: Array) -> float:
+        """The product of two contiguous float64 vectors, on the host."""
+        return _kernels.dense.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
+
 
 # NumPy 2 follows the standard itself, so it needs no compatibility layer.
 HOST = Space(np, "cpu")
+_DLPACK_HOSTS = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
 
 
 def is_sparse(value: Any) -> bool:
@@ -99,6 +107,19 @@ def space_of(value: Any) -> Space | None:
     if compat.is_array_api_obj(value):
         return Space(compat.array_namespace(value), compat.device(value))
     return HOST if hasattr(value, "__array__") else None
+
+
+def solver_space(space: Space, **arguments: Any) -> Space:
+    """Where a solver computes: PyTorch's and JAX's CPU arrays are viewed as NumPy arrays."""
+    if space.is_numpy:
+        return space
+    if space.library in ("torch", "jax"):
+        array = next(value for value in arguments.values() if space_of(value))
+        if array.__dlpack_device__()[0] in _DLPACK_HOSTS:
+            return HOST
+    if "float64" not in space.xp.__array_namespace_info__().dtypes(device=space.device):
+        raise TypeError(f"a gap needs float64, which {space} does not have; move X to the CPU")
+    return space
 
 
 def common_space(**arguments: Any) -> Space:

@@ -1,6 +1,8 @@
 """Reads pandas and polars objects without importing either library."""
 
 import sys
+from collections import Counter
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,19 @@ def column_names(value: Any) -> tuple[Any, ...] | None:
 def index(value: Any) -> Any:
     """The row labels of a pandas object, or None."""
     return value.index if _is_pandas(value) else None
+
+
+def check_same_order(**labels: Any) -> None:
+    """Refuse two sequences that hold the same labels in different orders. None is passed over."""
+    given = [(name, own) for name, own in labels.items() if own is not None]
+    for (first, a), (second, b) in combinations(given, 2):
+        if _is(a, "pandas", "Index") and a.equals(b):  # quick, and the usual case
+            continue
+        if list(a) != list(b) and Counter(a) == Counter(b):
+            raise ValueError(
+                f"{first} and {second} have the same labels in different orders; "
+                f"reorder {second}, or pass an array to match by position"
+            )
 
 
 def values(name: str, value: Any) -> NDArray[Any]:

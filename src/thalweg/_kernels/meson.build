@@ -40,6 +40,11 @@ endif
 
 # Each of these is built once per level, as NAME_LEVEL.
 kernels = [
+  'active_set',
+  'dense',
+  'gram',
+  'optimality',
+  'sparse',
 ]
 
 foreach name : kernels

@@ -1,0 +1,39 @@
+"""The matrix backends, and the choice among them."""
+
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from ..convert import real_array
+from ..dispatch import Space, is_sparse
+from .array_api import ArrayApiMatrix
+from .base import Matrix, Moments, weighted
+from .numpy_dense import NumpyMatrix
+
+__all__ = ["Matrix", "Moments", "as_matrix", "weighted"]
+
+
+def as_matrix(name: str, X: Any, space: Space) -> Matrix:
+    """X behind the fastest operations that `space` has. Its values are not checked."""
+    sparse = is_sparse(X)
+    X = X if sparse else real_array(name, X, space)
+    if X.ndim != 2:
+        hint = f"; for one feature, pass {name}.reshape(-1, 1)" if X.ndim == 1 else ""
+        raise ValueError(f"{name} must have two axes, but its shape is {tuple(X.shape)}{hint}")
+    if X.shape[0] == 0:
+        raise ValueError(f"{name} has no rows")
+
+    if sparse:
+        if not space.is_numpy:
+            raise TypeError(f"{name} is a sparse matrix of {space}; only SciPy's are supported")
+        backend = import_module(f"{__name__}.scipy_sparse")  # scipy.sparse is slow to import
+        kind = backend.CompiledSparseMatrix if space.compiled else backend.SparseMatrix
+        return kind(backend.compressed(name, X))
+
+    xp = space.xp
+    narrow = xp.isdtype(X.dtype, "real floating") and xp.finfo(X.dtype).bits <= 32
+    X = xp.astype(X, xp.float32 if narrow else xp.float64, copy=False)
+    if not space.compiled:
+        return ArrayApiMatrix(X, space)
+    return NumpyMatrix(X if X.flags.forc and X.flags.aligned else np.copy(X), space)

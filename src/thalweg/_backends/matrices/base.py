@@ -1,0 +1,112 @@
+"""The operations on X that every solver is written against."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..._typing import Array, Floats, Indices
+from ..dispatch import Space
+
+# Rows are made dense and float64 in blocks of an eighth of the matrix, within these bounds:
+# enough to hide the cost of a call or a launch, and at most 128 MB.
+MIN_BLOCK, MAX_BLOCK = 2**15, 2**24
+
+
+class Moments(NamedTuple):
+    """Sums over the rows, each with its weight."""
+
+    products: Floats  #: of x * y, for each column
+    sums: Floats  #: of x
+    squares: Floats  #: of x**2
+    gram: Floats | None = None  #: of the products of each pair of columns, if asked for
+
+
+class Matrix(ABC):
+    """An (n, p) matrix that stays where it is. Each operation is at most one pass over it.
+
+    Vectors of length n are float64 arrays of `space`. Vectors of length p and all smaller results
+    are float64 NumPy arrays. Sums are taken in float64, whatever the matrix holds. `weights` has
+    one entry for each row, or is None for ones.
+    """
+
+    name: str  #: of the backend, as `Fit.method` shows it
+    space: Space
+    shape: tuple[int, int]
+    entries: int  #: how many values one pass reads
+    single: bool  #: whether they are float32
+    shift: Floats  #: what `shifted` has taken from each column so far
+
+    @property
+    def nbytes(self) -> int:
+        return self.entries * (4 if self.single else 8)
+
+    @property
+    @abstractmethod
+    def gram_passes(self) -> float:
+        """About how many passes the whole Gram matrix costs."""
+
+    @abstractmethod
+    def take(self, columns: Indices) -> Self:
+        """These distinct columns, in this order."""
+
+    @abstractmethod
+    def shifted(self, shift: Floats, weights: Array | None) -> Self:
+        """X - shift. Rows of zero weight may be left as they are."""
+
+    @abstractmethod
+    def scaled(self, factors: Floats) -> Self:
+        """A float64 copy of an unshifted X, with each column times its factor."""
+
+    @abstractmethod
+    def rough_centre(self) -> Floats:
+        """A shift that costs no pass to find and no memory to apply."""
+
+    @abstractmethod
+    def rows(self, start: int, stop: int) -> Array:
+        """These rows, dense and in float64."""
+
+    @abstractmethod
+    def matvec(self, w: Floats) -> Array:
+        """X @ w, as a new array."""
+
+    @abstractmethod
+    def rmatvec(self, r: Array) -> Floats:
+        """X.T @ r."""
+
+    @abstractmethod
+    def moments(self, y: Array, weights: Array | None) -> Moments:
+        """The column statistics, without the Gram matrix."""
+
+    @abstractmethod
+    def gram(self, weights: Array | None, start: int = 0) -> Floats:
+        """X[:, start:].T @ diag(weights) @ X, C-contiguous."""
+
+    @abstractmethod
+    def max_abs(self) -> Floats:
+        """The largest magnitude in each column."""
+
+    @abstractmethod
+    def first_nonfinite(self) -> tuple[int, int, float] | None:
+        """The row, column and value of the first NaN or infinity, by rows."""
+
+    def moments_with_gram(self, y: Array, weights: Array | None) -> Moments:
+        """`moments` and `gram` together, which a backend may fuse."""
+        return self.moments(y, weights)._replace(gram=self.gram(weights))
+
+    def normal(self, v: Floats, weights: Array | None) -> Floats:
+        """X.T @ (weights * (X @ v)), which a backend may fuse."""
+        return self.rmatvec(weighted(self.matvec(v), weights))
+
+    def row_ranges(self) -> list[tuple[int, int]]:
+        """Ranges of rows that are small enough for `rows`."""
+        n, p = self.shape
+        height = max(1, min(max(self.entries // 8, MIN_BLOCK), MAX_BLOCK) // max(p, 1))
+        return [(start, min(start + height, n)) for start in range(0, n, height)]
+
+    def _host(self, array: Array) -> Floats:
+        return np.array(self.space.to_host(array), dtype=np.float64, order="C")
+
+
+def weighted(vector: Array, weights: Array | None) -> Array:
+    return vector if weights is None else weights * vector

@@ -1,0 +1,148 @@
+"""A SciPy CSR or CSC matrix without repeated entries: in SciPy's own terms, and in Cython."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from ... import _kernels
+from ..._typing import Floats, Indices
+from ..dispatch import HOST
+from .base import Matrix, Moments, weighted
+
+
+class SparseMatrix(Matrix):
+    """The plain implementation, and the reference in tests."""
+
+    name = "SciPy sparse"
+    space = HOST
+
+    def __init__(self, X: Any, shift: Floats | None = None) -> None:
+        self._X, self.shape, self.entries = X, X.shape, int(X.nnz)
+        self.single = X.dtype == np.float32
+        self.shift = np.zeros(self.shape[1]) if shift is None else shift
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.entries * self._X.indices.itemsize
+
+    @property
+    def gram_passes(self) -> float:
+        return 2 + self.entries / self.shape[0]  # each entry meets the others of its row
+
+    def take(self, columns: Indices) -> Self:
+        return type(self)(self._X[:, columns], self.shift[columns])
+
+    def shifted(self, shift: Floats, weights: Floats | None) -> Self:
+        """This fills in the shifted columns, so it is meant for those that are nearly full."""
+        if not shift.any():
+            return self
+        counted = np.ones(self.shape[0]) if weights is None else np.sign(weights)
+        fill = sp.csr_array(counted[:, None]) @ sp.csr_array(shift[None, :])
+        return type(self)(self._X - fill, self.shift + shift)
+
+    def scaled(self, factors: Floats) -> Self:
+        return type(self)((self._X @ sp.diags_array(factors)).asformat(self._X.format))
+
+    def rough_centre(self) -> Floats:
+        return np.zeros(self.shape[1])
+
+    def rows(self, start: int, stop: int) -> Floats:
+        return self._X[start:stop].toarray().astype(np.float64, copy=False)
+
+    def matvec(self, w: Floats) -> Floats:
+        return self._X @ w
+
+    def rmatvec(self, r: Floats) -> Floats:
+        return self._X.T @ r
+
+    def moments(self, y: Floats, weights: Floats | None) -> Moments:
+        s = np.ones(self.shape[0]) if weights is None else weights
+        X = self._with(self._X.data.astype(np.float64, copy=False))
+        return Moments(X.T @ (s * y), X.T @ s, self._with(X.data**2).T @ s)
+
+    def gram(self, weights: Floats | None, start: int = 0) -> Floats:
+        s = np.ones(self.shape[0]) if weights is None else weights
+        return (self._X[:, start:].T @ sp.diags_array(s) @ self._X).toarray(order="C")
+
+    def max_abs(self) -> Floats:
+        return self._host(self._with(np.abs(self._X.data)).max(axis=0).toarray()).ravel()
+
+    def first_nonfinite(self) -> tuple[int, int, float] | None:
+        X = self._X.tocoo()
+        bad = np.flatnonzero(~np.isfinite(X.data))
+        if not len(bad):
+            return None
+        first = bad[np.lexsort((X.col[bad], X.row[bad]))[0]]
+        return int(X.row[first]), int(X.col[first]), float(X.data[first])
+
+    def _with(self, data: Floats) -> Any:
+        # SciPy sorts indices in place whenever it likes, and these may be the caller's.
+        return type(self._X)((data, self._X.indices.copy(), self._X.indptr.copy()), self.shape)
+
+
+class CompiledSparseMatrix(SparseMatrix):
+    """Uses either layout as it comes. A subset of columns is a compact CSR copy."""
+
+    name = "Cython sparse"
+
+    def __init__(self, X: Any, shift: Floats | None = None) -> None:
+        super().__init__(X, shift)
+        self._by_rows = X.format == "csr"
+        self._lines = lines(X)
+
+    def take(self, columns: Indices) -> Self:
+        part = self._lines.select(columns) if self._by_rows else self._lines.transpose(columns)
+        # Pointers as narrow as the indices keep SciPy from widening those into a copy.
+        indptr = part.indptr.astype(part.indices.dtype, copy=False)
+        X = sp.csr_array((part.data, part.indices, indptr), shape=(self.shape[0], len(columns)))
+        return type(self)(X, self.shift[columns])
+
+    def matvec(self, w: Floats) -> Floats:
+        return self._lines.gather(w) if self._by_rows else self._lines.scatter(w)
+
+    def rmatvec(self, r: Floats) -> Floats:
+        return self._lines.scatter(r) if self._by_rows else self._lines.gather(r)
+
+    def normal(self, v: Floats, weights: Floats | None) -> Floats:
+        return self._lines.normal(v, weights) if self._by_rows else super().normal(v, weights)
+
+    def moments(self, y: Floats, weights: Floats | None) -> Moments:
+        return Moments(*self._lines.moments(weighted(y, weights), weights, self._by_rows))
+
+    def gram(self, weights: Floats | None, start: int = 0) -> Floats:
+        rows = self._lines if self._by_rows else self._lines.transpose(np.arange(self.shape[1]))
+        return rows.gram(weights, start)
+
+
+def lines(X: Any) -> Any:
+    """The kernels' view of a CSR or CSC matrix whose pointers are known to be sound."""
+    data, indices = (np.require(array, requirements="CA") for array in (X.data, X.indices))
+    length = X.shape[1] if X.format == "csr" else X.shape[0]
+    return _kernels.sparse.Lines(data, indices, np.require(X.indptr, np.intp, "CA"), length)
+
+
+def compressed(name: str, X: Any) -> Any:
+    """Any SciPy sparse matrix as CSR or CSC of float32 or float64, checked and without repeats."""
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be real, but its dtype is {X.dtype}")
+    if X.format not in ("csr", "csc"):
+        X = X.tocoo()
+        try:  # the constructor checks the indices, which the conversion would trust
+            X = sp.coo_array((X.data, X.coords), shape=X.shape).tocsr()
+        except ValueError as error:
+            raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
+    count = X.shape[0] if X.format == "csr" else X.shape[1]
+    indptr, stored = X.indptr, min(len(X.data), len(X.indices))
+    if len(indptr) != count + 1 or indptr[0] or indptr[-1] > stored or (np.diff(indptr) < 0).any():
+        raise ValueError(f"{name} is a corrupt sparse matrix: indptr does not fit its entries")
+    dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
+    layout = sp.csr_array if X.format == "csr" else sp.csc_array
+    clean = layout((X.data.astype(dtype, copy=False), X.indices, indptr), shape=X.shape)
+    out_of_range, repeats = lines(clean).inspect()
+    if out_of_range:
+        raise ValueError(f"{name} is a corrupt sparse matrix: an index is out of range")
+    if repeats:
+        clean = clean.copy()
+        clean.sum_duplicates()
+    return clean

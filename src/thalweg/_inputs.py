@@ -1,0 +1,161 @@
+"""The checks on solvers' arguments, which mean the same in every problem."""
+
+import math
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._backends import frames
+from ._backends.convert import position, real_array
+from ._backends.dispatch import HOST, Space, common_space, solver_space
+from ._backends.matrices import Matrix, as_matrix
+from ._typing import Array, Floats
+
+DEFAULT_TOL, DEFAULT_TOL_FLOAT32 = 1e-8, 1e-5
+
+
+@dataclass(frozen=True)
+class Data:
+    """The arrays of a regression. NaN in X is found by the solver's first pass over it."""
+
+    X: Matrix
+    y: Array
+    weights: Array | None
+    feature_names: tuple[Any, ...] | None
+    home: Space  #: where the results belong
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        """The dtype of the coefficients."""
+        return np.float32 if self.X.single else np.float64
+
+    def export(self, array: Array) -> Array:
+        """A host array or an array of the solver's space, in the caller's library and device."""
+        return array if self.home.is_numpy else self.home.asarray(array)
+
+
+def regression_data(X: Any, y: Any, sample_weight: Any, home: Space) -> Data:
+    """Check X, y and the weights, which live in `home`."""
+    frames.check_same_order(X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight))
+    space = solver_space(home, X=X, y=y, sample_weight=sample_weight)
+    matrix = as_matrix("X", X, space)
+    n = matrix.shape[0]
+    target, weights = _vector("y", y, n, "row", space), None
+    _require("y", target, space.xp.isfinite(target), "finite", space)
+    if sample_weight is not None:
+        weights = _vector("sample_weight", sample_weight, n, "row", space)
+        valid = space.xp.isfinite(weights) & (weights >= 0)
+        _require("sample_weight", weights, valid, "finite and at least 0", space)
+        if not space.xp.any(weights > 0):
+            raise ValueError("sample_weight is zero everywhere, which leaves no rows")
+    return Data(matrix, target, weights, frames.column_names(X), home)
+
+
+def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Matrix:
+    """Check the X given to `predict` against the fit."""
+    given = frames.column_names(X)
+    if names is not None and given is not None and given != names:
+        how = "in another order" if set(given) == set(names) else "with other names"
+        raise ValueError(f"X has columns {how} than in the fit, which had {_few(names)}")
+    matrix = as_matrix("X", X, solver_space(common_space(X=X, coef=coef), X=X, coef=coef))
+    if matrix.shape[1] != coef.shape[0]:
+        raise ValueError(f"X has {matrix.shape[1]} columns, but the fit has {coef.shape[0]}")
+    return matrix
+
+
+def refuse_nonfinite(X: Matrix) -> None:
+    """Raise for the first NaN or infinity in X, if there is one."""
+    if found := X.first_nonfinite():
+        raise ValueError(f"X must be finite, but {position('X', found[:2])} is {found[2]}")
+
+
+def penalty_weights(value: Any, data: Data) -> Floats:
+    if value is None:
+        return np.ones(data.X.shape[1])
+    weights = _feature_vector("penalty_weights", value, data)
+    _require("penalty_weights", weights, weights >= 0, "at least 0", HOST)
+    return weights
+
+
+def initial_coef(init: Any, data: Data) -> Floats:
+    """The coefficients in `init`, which is an earlier result or an array."""
+    frames.check_same_order(X=data.feature_names, init=getattr(init, "feature_names", None))
+    coef = _feature_vector("init", getattr(init, "coef", init), data)
+    _require("init", coef, np.isfinite(coef), "finite", HOST)
+    return coef
+
+
+def lams(value: Any) -> Floats:
+    grid = np.array(real_array("lams", value, HOST), dtype=np.float64)
+    if grid.ndim != 1 or not len(grid):
+        raise ValueError(f"lams must be a non-empty sequence, but its shape is {grid.shape}")
+    _require("lams", grid, np.isfinite(grid) & (grid >= 0), "finite and at least 0", HOST)
+    return grid
+
+
+def lam_fractions(n_lams: Any, lam_min_ratio: Any) -> Floats:
+    """The default grid of a path, relative to lam_max."""
+    ratio = non_negative("lam_min_ratio", lam_min_ratio)
+    if not 0 < ratio <= 1:
+        raise ValueError(f"lam_min_ratio must be above 0 and at most 1, not {ratio}")
+    return np.geomspace(1, ratio, count("n_lams", n_lams))
+
+
+def tolerance(tol: Any, data: Data) -> float:
+    if tol is None:
+        return DEFAULT_TOL_FLOAT32 if data.X.single else DEFAULT_TOL
+    return non_negative("tol", tol)
+
+
+def non_negative(name: str, value: Any) -> float:
+    """A finite number of at least 0, which may come as a 0-d array of any library."""
+    if not isinstance(value, float):
+        array = real_array(name, value, HOST)
+        if array.ndim:
+            raise TypeError(f"{name} must be one number, but its shape is {array.shape}")
+        value = array
+    if not 0 <= float(value) < math.inf:
+        raise ValueError(f"{name} must be finite and at least 0, not {value}")
+    return float(value)
+
+
+def count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if value < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}")
+    return int(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _feature_vector(name: str, value: Any, data: Data) -> Floats:
+    frames.check_same_order(**{"X": data.feature_names, name: frames.index(value)})
+    return np.array(_vector(name, value, data.X.shape[1], "column", HOST))
+
+
+def _vector(name: str, value: Any, length: int, unit: str, space: Space) -> Array:
+    array, xp = real_array(name, value, space), space.xp
+    if tuple(array.shape) not in ((length,), (length, 1)):
+        raise ValueError(
+            f"{name} must have one entry for each {unit} of X, so shape ({length},), "
+            f"but its shape is {tuple(array.shape)}"
+        )
+    array = xp.astype(xp.reshape(array, (length,)), xp.float64, copy=False)
+    return np.require(array, requirements="CA") if space.is_numpy else array
+
+
+def _require(name: str, vector: Array, valid: Array, rule: str, space: Space) -> None:
+    if not space.xp.all(valid):
+        first = int(space.xp.nonzero(~valid)[0][0])
+        raise ValueError(f"{name} must be {rule}, but {name}[{first}] is {float(vector[first])}")
+
+
+def _few(names: tuple[Any, ...]) -> str:
+    return ", ".join(map(repr, names[:6])) + (", ..." if len(names) > 6 else "")

@@ -1,0 +1,211 @@
+"""Minimises d'Gd/2 - c'd + sum(lam * |w + d|) for a small Gram matrix G.
+
+Coordinate sweeps find the signs. Once they have cost as much as a Newton step on the support
+would, that step is taken, from a Cholesky factor that follows the support. So neither a badly
+conditioned G nor a large one costs much more than the method that suits it.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, copysign, fabs, sqrt
+from libc.string cimport memcpy, memset
+
+from thalweg._kernels cimport cholesky
+from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.thalweg_runtime cimport check_signals
+from thalweg._kernels.vectors cimport TILE_ROWS, aligned, axpy, dot, padded
+
+cnp.import_array()
+
+include "newton_step.pxi"
+
+cdef enum:
+    # Newton steps in a row that may leave the support as it was: all but the first refine it.
+    REFINEMENTS = 3
+    # Rounding could make the support cycle. The caller's next call starts from a fresh gradient.
+    MAX_NEWTON_STEPS = 200
+
+
+cdef inline void move(Problem* P, Py_ssize_t j, double change) noexcept nogil:
+    P.w[j] += change
+    P.step[j] += change
+    axpy(-change, P.gram + j * P.stride, P.c, P.size)
+
+
+cdef Py_ssize_t sweep(Problem* P) noexcept nogil:
+    """Minimise along each coordinate that is outside its tolerance; return how many were."""
+    cdef Py_ssize_t j, moved = 0
+    cdef double w, sign, excess, change, curvature
+    for j in range(P.size):
+        w = P.w[j]
+        sign = 1 if P.positive else copysign(1, w if w != 0 else P.c[j])
+        excess = sign * P.c[j] - P.lam[j]
+        if (fabs(excess) if w != 0 else excess) <= P.tolerance[j]:
+            continue
+        curvature = P.gram[j * P.stride + j]
+        change = sign * excess / curvature
+        if sign * (w + change) <= 0:
+            change = (P.c[j] + sign * P.lam[j]) / curvature
+            if P.positive or sign * (w + change) >= 0:
+                change = -w
+        move(P, j, change)
+        moved += 1
+    return moved
+
+
+cdef double newton_cost(Problem* P) noexcept nogil:
+    """The cost of a Newton step now, in multiply-adds of a sweep."""
+    cdef Py_ssize_t j
+    cdef double support = 0, changes = 0
+    for j in range(P.size):
+        support += P.w[j] != 0
+        changes += (P.w[j] != 0) != P.factored[j]
+    # A row of the factor takes support**2 / 2, in tiles that run four times as fast.
+    return support * (P.size + support * (1 + changes / 8))
+
+
+cdef int minimise(Problem* P) except -1 nogil:
+    cdef Py_ssize_t moved, steps = 0, idle = 0
+    cdef double spent = 0
+    while idle < REFINEMENTS and steps < MAX_NEWTON_STEPS:
+        check_signals(&P.last_look)
+        moved = sweep(P)
+        if moved == 0:
+            break
+        spent += moved * P.size
+        if spent >= newton_cost(P) / 2:
+            idle = 0 if newton_step(P) else idle + 1
+            spent, steps = 0, steps + 1
+    return 0
+
+
+cdef class ActiveSet:
+    """A Gram matrix whose columns come and go, and the factor that its last solve left."""
+
+    cdef Problem problem
+    cdef cnp.ndarray gram, root, factor, order
+    cdef Py_ssize_t max_rank
+
+    def __init__(self, Py_ssize_t max_rank):
+        self.max_rank = max_rank
+        self.gram, self.factor, self.order = np.empty(0), np.empty(0), np.empty(0, np.intp)
+
+    def update(self, cnp.ndarray kept, cnp.ndarray rows):
+        """Keep the columns at these increasing positions, then add the last `rows` of the new G."""
+        cdef Problem* P = &self.problem
+        cdef Py_ssize_t i, j, old = len(kept), size = cnp.PyArray_DIM(rows, 1)
+        cdef const Py_ssize_t* keep = <Py_ssize_t*>cnp.PyArray_DATA(kept)
+        cdef const double* new = doubles(rows)
+        cdef const double* before = P.gram
+        cdef Py_ssize_t stride = P.stride
+        self.renumber(kept)
+        held = self.gram
+        if size > stride:
+            P.stride = padded(size + size // 8)
+            self.gram = np.empty(P.stride * P.stride + 8)
+            P.gram = aligned(doubles(self.gram))
+        with nogil:
+            for i in range(old):
+                for j in range(old):
+                    P.gram[i * P.stride + j] = before[keep[i] * stride + keep[j]]
+                for j in range(old, size):
+                    P.gram[i * P.stride + j] = new[(j - old) * size + i]
+            for i in range(old, size):
+                memcpy(P.gram + i * P.stride, new + (i - old) * size, size * sizeof(double))
+        del held
+        P.size, P.root, self.root = size, NULL, None
+        self.reserve(min(size, self.max_rank))
+
+    cdef renumber(self, cnp.ndarray kept):
+        cdef Problem* P = &self.problem
+        cdef Py_ssize_t i
+        places, scratch = np.full(P.size, -1, np.intp), np.empty(2 * P.size)
+        places[kept] = np.arange(len(kept))
+        cdef const Py_ssize_t* place = <Py_ssize_t*>cnp.PyArray_DATA(places)
+        P.cos, P.sin = doubles(scratch), doubles(scratch) + P.size
+        with nogil:
+            for i in range(P.factor.size - 1, -1, -1):
+                P.order[i] = place[P.order[i]]
+                if P.order[i] < 0:
+                    remove_row(P, i)
+
+    cdef reserve(self, Py_ssize_t rank):
+        cdef Problem* P = &self.problem
+        if rank <= P.capacity:
+            return
+        rank = min(P.stride, self.max_rank)
+        factor = np.empty(cholesky.row_offset(rank) + rank + 8)
+        order = np.empty(rank, np.intp)
+        cdef double* entries = aligned(doubles(factor))
+        cdef double* inverse = entries + cholesky.row_offset(rank)
+        if P.factor.size:
+            memcpy(entries, P.factor.entries, cholesky.row_offset(P.factor.size) * sizeof(double))
+            memcpy(inverse, P.factor.inverse, P.factor.size * sizeof(double))
+            order[:P.factor.size] = self.order[:P.factor.size]
+        self.factor, self.order = factor, order
+        P.factor.entries, P.factor.inverse, P.capacity = entries, inverse, rank
+        P.order = <Py_ssize_t*>cnp.PyArray_DATA(order)
+
+    def use_root(self, cnp.ndarray root):
+        """Factor from now on by orthogonalising the rows of `root`, for which G = root @ root.T.
+
+        That is slower, but it resolves condition numbers up to 1/eps, not just its square root.
+        """
+        self.root = root
+        self.problem.root, self.problem.root_length = doubles(root), cnp.PyArray_DIM(root, 1)
+        self.problem.factor.size = 0
+
+    def product(self, cnp.ndarray vector):
+        """G @ vector."""
+        cdef Problem* P = &self.problem
+        cdef Py_ssize_t j
+        out = np.zeros(P.size)
+        cdef double* result = doubles(out)
+        cdef const double* v = doubles(vector)
+        with nogil:
+            for j in range(P.size):
+                if v[j] != 0:
+                    axpy(v[j], P.gram + j * P.stride, result, P.size)
+        return out
+
+    def solve(
+        self,
+        cnp.ndarray w,
+        cnp.ndarray c,
+        cnp.ndarray lam,
+        cnp.ndarray tolerance,
+        double noise,
+        bint positive,
+    ):
+        """Return w + d and d, which keeps the digits that rounding takes from w + d.
+
+        Each optimality condition is met within its `tolerance`, if rounding allows. `noise` is
+        the error in c for a column of unit norm.
+        """
+        cdef Problem* P = &self.problem
+        cdef Py_ssize_t j, size = P.size, line = padded(size + 1)
+        new, step = w.copy(), np.zeros(size)
+        work, factored = np.zeros((8 + 2 * TILE_ROWS) * line + 8), np.zeros(size, np.uint8)
+        cdef double* free = aligned(doubles(work))
+        P.c, P.pending, P.direction, P.slope = free, free + line, free + 2 * line, free + 3 * line
+        P.cos, P.sin, P.norms = free + 4 * line, free + 5 * line, free + 6 * line
+        P.remainder = free + 7 * line
+        for j in range(TILE_ROWS):
+            P.products[j], P.solved[j] = free + (8 + 2 * j) * line, free + (9 + 2 * j) * line
+        P.w, P.step, P.lam, P.tolerance = doubles(new), doubles(step), doubles(lam), doubles(tolerance)
+        P.factored = <unsigned char*>cnp.PyArray_DATA(factored)
+        P.noise, P.positive, P.last_look = noise, positive, 0
+        cdef const double* start = doubles(w)
+        memcpy(P.c, doubles(c), size * sizeof(double))
+        with nogil:
+            for j in range(size):
+                P.norms[j] = sqrt(P.gram[j * P.stride + j])
+            for j in range(P.factor.size):
+                P.factored[P.order[j]] = IN_FACTOR
+            minimise(P)
+            for j in range(size):
+                if P.w[j] == 0:
+                    P.step[j] = -start[j]
+        return new, step

@@ -1,0 +1,267 @@
+"""Products with a dense matrix, each in one pass. Vectors are contiguous float64."""
+
+import numpy as np
+
+cimport numpy as cnp
+
+from thalweg._kernels cimport vectors
+from thalweg._kernels.dense_view cimport View, doubles, source, view
+from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.vectors cimport LANES, ceil_div, load, real, splat, total, vec
+
+cnp.import_array()
+
+cdef enum:
+    # Rows or columns that are read side by side, to share the loads of the vector.
+    GROUP = 4
+    # Entries of a vector that stay in the first-level cache while the matrix streams by.
+    SPAN = 2048
+    # Entries of the matrix in one task.
+    TASK_ENTRIES = 32768
+    # Column sums over a long matrix are taken in at most this many pieces, then added in order.
+    MAX_PIECES = 64
+
+cdef double NANOSECONDS_PER_ENTRY = 0.15
+
+cdef struct Job:
+    View X
+    const double* vector
+    const double* weights
+    bint moments
+    double* out
+    Py_ssize_t height, width  # of one task's block
+
+
+cdef void add_columns(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
+    cdef const real* x[GROUP]
+    cdef double w[GROUP]
+    cdef double c[GROUP]
+    cdef double* out = job.out + top
+    cdef double value
+    cdef Py_ssize_t i, j = 0, g, count
+    while j < job.X.p:
+        count = 0
+        while j < job.X.p and count < GROUP:
+            x[count] = X + source(&job.X, j) * job.X.stride + top
+            w[count], c[count] = job.vector[j], job.X.shift[j]
+            count += job.vector[j] != 0
+            j += 1
+        if count == 0:
+            return
+        for g in range(count, GROUP):
+            x[g], w[g], c[g] = x[0], 0, c[0]
+        for i in range(n):
+            value = out[i]
+            for g in range(GROUP):
+                value += (x[g][i] - c[g]) * w[g]
+            out[i] = value
+
+
+cdef void dot_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
+    cdef const real* x[GROUP]
+    cdef vec lanes[GROUP]
+    cdef double sums[GROUP]
+    cdef const double* w = job.vector
+    cdef const double* c = job.X.shift
+    cdef Py_ssize_t group, i, j, g, column, p = job.X.p
+    for group in range(ceil_div(n, GROUP)):
+        i = top + group * GROUP
+        for g in range(GROUP):
+            x[g] = X + min(i + g, top + n - 1) * job.X.stride
+            lanes[g], sums[g] = splat(0), 0
+        j = 0
+        while job.X.columns == NULL and j + LANES <= p:
+            for g in range(GROUP):
+                lanes[g] += (load(x[g] + j) - load(c + j)) * load(w + j)
+            j += LANES
+        for j in range(j, p):
+            column = source(&job.X, j)
+            for g in range(GROUP):
+                sums[g] += (x[g][column] - c[j]) * w[j]
+        for g in range(GROUP):
+            job.out[min(i + g, top + n - 1)] = sums[g] + total(lanes[g])
+
+
+cdef void matvec_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef Py_ssize_t top = index * job.height, n = min(job.height, job.X.n - top)
+    if job.X.by_rows and job.X.single:
+        dot_rows(job, <const float*>job.X.data, top, n)
+    elif job.X.by_rows:
+        dot_rows(job, <const double*>job.X.data, top, n)
+    elif job.X.single:
+        add_columns(job, <const float*>job.X.data, top, n)
+    else:
+        add_columns(job, <const double*>job.X.data, top, n)
+
+
+def matvec(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray w):
+    """(X[:, columns] - shift) @ w."""
+    cdef Job job
+    job.X = view(X, columns, shift)
+    out = np.zeros(job.X.n)
+    job.vector, job.out = doubles(w), doubles(out)
+    cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * job.X.n * job.X.p)
+    if job.X.by_rows:
+        job.height = GROUP * ceil_div(TASK_ENTRIES, GROUP * max(job.X.p, 1))
+    else:
+        job.height = min(SPAN, vectors.padded(ceil_div(job.X.n, threads)))
+    with nogil:
+        run(matvec_task, &job, ceil_div(job.X.n, job.height), threads)
+    return out
+
+
+cdef struct Block:
+    Py_ssize_t top, bottom, left, right
+    double* out  # this piece's sums: p products, then for moments p sums and p squares
+
+
+cdef inline void sum_columns(Job* job, const real* X, Block* b, bint moments) noexcept nogil:
+    cdef const real* x[GROUP]
+    cdef vec c[GROUP]
+    cdef vec products[GROUP]
+    cdef vec sums[GROUP]
+    cdef vec squares[GROUP]
+    cdef vec value, r, weight = splat(1)
+    cdef double entry, scale, product, plain, square
+    cdef Py_ssize_t group, i, j, g, last = b.right - 1, p = job.X.p
+    cdef Py_ssize_t end = b.bottom - (b.bottom - b.top) % LANES
+    for group in range(ceil_div(b.right - b.left, GROUP)):
+        j = b.left + group * GROUP
+        for g in range(GROUP):
+            x[g] = X + source(&job.X, min(j + g, last)) * job.X.stride
+            c[g] = splat(job.X.shift[min(j + g, last)])
+            products[g] = sums[g] = squares[g] = splat(0)
+        i = b.top
+        while i < end:
+            r = load(job.vector + i)
+            if moments and job.weights != NULL:
+                weight = load(job.weights + i)
+            for g in range(GROUP):
+                value = load(x[g] + i) - c[g]
+                products[g] += value * r
+                if moments:
+                    sums[g] += weight * value
+                    squares[g] += weight * value * value
+            i += LANES
+        for g in range(GROUP):
+            if j + g > last:
+                break
+            product, plain, square = total(products[g]), total(sums[g]), total(squares[g])
+            for i in range(end, b.bottom):
+                entry = x[g][i] - job.X.shift[j + g]
+                scale = 1 if job.weights == NULL else job.weights[i]
+                product += entry * job.vector[i]
+                plain += scale * entry
+                square += scale * entry * entry
+            b.out[j + g] += product
+            if moments:
+                b.out[p + j + g] += plain
+                b.out[2 * p + j + g] += square
+
+
+cdef inline void sum_rows(Job* job, const real* X, Block* b, bint moments) noexcept nogil:
+    cdef const real* x[GROUP]
+    cdef double r[GROUP]
+    cdef double weight[GROUP]
+    cdef const Py_ssize_t* columns = job.X.columns
+    cdef const double* shift = job.X.shift + b.left
+    # Sums on the stack cannot overlap the inputs, which lets the loop vectorise.
+    cdef double out[3][SPAN]
+    cdef double value, product, plain, square
+    cdef Py_ssize_t group, i, j, g, column, left = b.left, width = b.right - b.left
+    for g in range(3 if moments else 1):
+        for j in range(width):
+            out[g][j] = 0
+    for group in range(ceil_div(b.bottom - b.top, GROUP)):
+        i = b.top + group * GROUP
+        for g in range(GROUP):
+            x[g], r[g], weight[g] = X + i * job.X.stride, 0, 0
+            if i + g < b.bottom:
+                x[g], r[g] = X + (i + g) * job.X.stride, job.vector[i + g]
+                weight[g] = 1 if job.weights == NULL else job.weights[i + g]
+        for j in range(width):
+            column = left + j if columns == NULL else columns[left + j]
+            product = plain = square = 0
+            for g in range(GROUP):
+                value = x[g][column] - shift[j]
+                product += value * r[g]
+                plain += weight[g] * value
+                square += weight[g] * value * value
+            out[0][j] += product
+            if moments:
+                out[1][j] += plain
+                out[2][j] += square
+    for g in range(3 if moments else 1):
+        for j in range(width):
+            b.out[g * job.X.p + left + j] += out[g][j]
+
+
+cdef void sum_block(Job* job, const real* X, Block* b) noexcept nogil:
+    # Constant flags, so that each loop is compiled without the sums that it does not need.
+    if job.X.by_rows and job.moments:
+        sum_rows(job, X, b, True)
+    elif job.X.by_rows:
+        sum_rows(job, X, b, False)
+    elif job.moments:
+        sum_columns(job, X, b, True)
+    else:
+        sum_columns(job, X, b, False)
+
+
+cdef void rmatvec_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef Py_ssize_t across = ceil_div(job.X.p, job.width), piece = index // across
+    cdef Py_ssize_t bottom = min((piece + 1) * job.height, job.X.n)
+    cdef Block b
+    b.left = index % across * job.width
+    b.right = min(b.left + job.width, job.X.p)
+    b.out = job.out + piece * (3 if job.moments else 1) * job.X.p
+    b.bottom = piece * job.height
+    while b.bottom < bottom:
+        b.top, b.bottom = b.bottom, min(b.bottom + SPAN, bottom)
+        if job.X.single:
+            sum_block(job, <const float*>job.X.data, &b)
+        else:
+            sum_block(job, <const double*>job.X.data, &b)
+
+
+cdef column_sums(View X, cnp.ndarray r, cnp.ndarray weights, bint moments):
+    cdef Job job
+    job.X, job.vector, job.weights, job.moments = X, doubles(r), doubles(weights), moments
+    # The blocks depend on the shape alone, so the sums do not depend on the threads.
+    if X.by_rows:
+        job.width = vectors.padded(ceil_div(X.p, ceil_div(X.p, SPAN))) if X.p else 1
+        job.height = max(128, ceil_div(TASK_ENTRIES, job.width))
+    else:
+        job.width = GROUP * ceil_div(TASK_ENTRIES, GROUP * min(X.n, SPAN))
+        job.height = SPAN
+    job.height = vectors.padded(max(job.height, ceil_div(X.n, MAX_PIECES)))
+    cdef Py_ssize_t pieces = ceil_div(X.n, job.height)
+    out = np.zeros((pieces, (3 if moments else 1) * X.p))
+    job.out = doubles(out)
+    cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * X.n * X.p)
+    with nogil:
+        run(rmatvec_task, &job, pieces * ceil_div(X.p, job.width), threads)
+    return out[0] if pieces == 1 else out.sum(axis=0)
+
+
+def rmatvec(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray r):
+    """(X[:, columns] - shift).T @ r."""
+    return column_sums(view(X, columns, shift), r, None, False)
+
+
+def moments(
+    cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray r, cnp.ndarray weights
+):
+    """The rows r @ Z, weights @ Z and weights @ Z**2, for Z = X[:, columns] - shift."""
+    return column_sums(view(X, columns, shift), r, weights, True).reshape(3, -1)
+
+
+def dot(cnp.ndarray a, cnp.ndarray b):
+    """a @ b. BLAS would start threads that spin on the cores that the pool needs."""
+    cdef Py_ssize_t i, n = cnp.PyArray_SIZE(a)
+    cdef double result = 0
+    for i in range(ceil_div(n, SPAN)):
+        result += vectors.dot(doubles(a) + i * SPAN, doubles(b) + i * SPAN, min(SPAN, n - i * SPAN))
+    return result

@@ -1,0 +1,222 @@
+# The exact step of `ActiveSet`: to the minimum over the current signs, dropping what reaches zero.
+
+cdef enum:  # a variable's standing with the factor
+    OUTSIDE
+    IN_FACTOR
+    HELD  # depends on the variables in the factor, and stays where it is during this step
+
+# A pivot below this share of its diagonal entry is compared with its own rounding error.
+cdef double SUSPECT_PIVOT = 1e-4
+# The rounding error of a Gram entry or of a remainder, relative to the sizes that form it.
+cdef double ROUNDING = 16 * DBL_EPSILON
+
+cdef struct Problem:
+    Py_ssize_t size, stride
+    double* gram
+    const double* root  # NULL, or `size` rows whose Gram matrix this is
+    Py_ssize_t root_length
+    const double* lam
+    const double* tolerance
+    double noise
+    bint positive
+    double* w
+    double* step
+    double* c  # minus the gradient of the quadratic
+    double* pending  # the part of `step` that c does not reflect yet
+    double* norms
+    unsigned char* factored
+    double last_look
+    # These are in the order of the factor.
+    cholesky.Factor factor
+    Py_ssize_t capacity
+    Py_ssize_t* order
+    double* direction
+    double* slope
+    # Scratch space.
+    double* cos
+    double* sin
+    double* remainder
+    double* products[TILE_ROWS]
+    double* solved[TILE_ROWS]
+
+
+cdef inline double descent(Problem* P, Py_ssize_t j) noexcept nogil:
+    """How fast the objective falls as the non-zero w[j] grows."""
+    return P.c[j] - copysign(P.lam[j], P.w[j])
+
+
+cdef inline double distance(Problem* P, Py_ssize_t j, double direction) noexcept nogil:
+    """How far along `direction` w[j] keeps its slope."""
+    if (P.w[j] < 0) == (direction < 0) or direction == 0 or (P.lam[j] == 0 and not P.positive):
+        return INFINITY
+    return -P.w[j] / direction
+
+
+cdef inline void advance(Problem* P, Py_ssize_t j, double direction, double t) noexcept nogil:
+    cdef double change = -P.w[j] if distance(P, j, direction) <= t else t * direction
+    P.w[j] += change
+    P.step[j] += change
+    P.pending[j] += change
+
+
+cdef void remove_row(Problem* P, Py_ssize_t i) noexcept nogil:
+    cholesky.remove(&P.factor, i, P.cos, P.sin)
+    for i in range(i, P.factor.size):
+        P.order[i] = P.order[i + 1]
+
+
+cdef bint drop_zeros(Problem* P) noexcept nogil:
+    cdef Py_ssize_t i, j, before = P.factor.size
+    for i in range(before - 1, -1, -1):
+        if P.w[P.order[i]] == 0:
+            P.factored[P.order[i]] = OUTSIDE
+            remove_row(P, i)
+            for j in range(i, P.factor.size):
+                P.slope[j] = P.slope[j + 1]
+    return P.factor.size < before
+
+
+cdef double regress(Problem* P, Py_ssize_t j, const double* x) noexcept nogil:
+    """Put column j's coefficients on the factored ones in `direction`; return the sizes summed."""
+    cdef Py_ssize_t i
+    cdef double size = P.norms[j]
+    memcpy(P.direction, x, P.factor.size * sizeof(double))
+    cholesky.backward(&P.factor, P.direction)
+    for i in range(P.factor.size):
+        size += fabs(P.direction[i]) * P.norms[P.order[i]]
+    return size
+
+
+cdef double orthogonalise(Problem* P, Py_ssize_t j, double* x) noexcept nogil:
+    """Refine the factor's row x for column j against the root; return its pivot."""
+    cdef Py_ssize_t i, m = P.root_length
+    memcpy(P.remainder, P.root + j * m, m * sizeof(double))
+    memset(x, 0, P.factor.size * sizeof(double))
+    for _ in range(3):  # Gram-Schmidt; each round leaves cond * eps of the last one's error
+        for i in range(P.factor.size):
+            P.direction[i] = dot(P.root + P.order[i] * m, P.remainder, m)
+        cholesky.forward(&P.factor, P.direction, 0)
+        axpy(1, P.direction, x, P.factor.size)
+        cholesky.backward(&P.factor, P.direction)
+        for i in range(P.factor.size):
+            axpy(-P.direction[i], P.root + P.order[i] * m, P.remainder, m)
+    return dot(P.remainder, P.remainder, m)
+
+
+cdef bint exchange(Problem* P, Py_ssize_t j, double size, double curvature) noexcept nogil:
+    """Trade the dependent column j against the others, downhill, until a variable reaches zero."""
+    cdef Py_ssize_t i
+    cdef double t, sign, slope = descent(P, j)
+    for i in range(P.factor.size):
+        slope -= P.direction[i] * descent(P, P.order[i])
+    sign = copysign(1, slope)
+    t = distance(P, j, sign)
+    for i in range(P.factor.size):
+        t = min(t, distance(P, P.order[i], -sign * P.direction[i]))
+    if fabs(slope) <= P.noise * size or t * curvature > 2 * fabs(slope):
+        P.factored[j] = HELD
+        return False
+    advance(P, j, sign, t)
+    for i in range(P.factor.size):
+        advance(P, P.order[i], -sign * P.direction[i], t)
+    drop_zeros(P)
+    return True
+
+
+cdef Py_ssize_t next_columns(Problem* P, Py_ssize_t* chosen, Py_ssize_t most) noexcept nogil:
+    """The largest variables outside the factor. Small ones go last, where dropping is cheap."""
+    cdef Py_ssize_t j, a, count = 0
+    cdef double size
+    for j in range(P.size):
+        if P.w[j] == 0 or P.factored[j] != OUTSIDE:
+            continue
+        size, a = fabs(P.w[j]) * P.norms[j], count
+        while a > 0 and size > fabs(P.w[chosen[a - 1]]) * P.norms[chosen[a - 1]]:
+            chosen[a], a = chosen[a - 1], a - 1
+        chosen[a], count = j, min(count + 1, most)
+    return count
+
+
+cdef int factor_support(Problem* P) except -1 nogil:
+    """Bring every non-zero variable into the factor, to zero, or to a halt; say if any moved."""
+    cdef Py_ssize_t chosen[TILE_ROWS + 1]
+    cdef Py_ssize_t a, i, j, count, known
+    cdef double pivot, size, error
+    cdef double* x
+    cdef bint changed = drop_zeros(P)
+    while True:
+        check_signals(&P.last_look)
+        known = P.factor.size if P.root == NULL else 0
+        count = next_columns(P, chosen, TILE_ROWS if known + TILE_ROWS <= P.capacity else 1)
+        if count == 0:
+            return changed
+        if count > 1:
+            for a in range(TILE_ROWS):
+                j = chosen[min(a, count - 1)]
+                memset(P.solved[a], 0, padded(known) * sizeof(double))
+                for i in range(P.factor.size):
+                    P.products[a][i] = P.gram[j * P.stride + P.order[i]]
+            if known:
+                cholesky.forward_tile(&P.factor, P.products, P.solved)
+        else:
+            known = 0
+        for a in range(count):
+            j, x = chosen[a], P.solved[a]
+            if P.root == NULL:
+                for i in range(known, P.factor.size):
+                    x[i] = P.gram[j * P.stride + P.order[i]]
+                cholesky.forward(&P.factor, x, known)
+                pivot = P.gram[j * P.stride + j] - dot(x, x, P.factor.size)
+            else:
+                pivot = orthogonalise(P, j, x)
+            if P.factor.size == P.capacity or pivot < SUSPECT_PIVOT * P.gram[j * P.stride + j]:
+                size = regress(P, j, x)
+                error = ROUNDING * size * size * (1 if P.root == NULL else ROUNDING)
+                if P.factor.size == P.capacity or pivot <= error:
+                    if exchange(P, j, size, error):
+                        changed = True
+                        break  # the factor has changed under the rest of the tile
+                    continue
+            P.order[P.factor.size], P.factored[j], changed = j, IN_FACTOR, True
+            cholesky.append(&P.factor, x, pivot)
+
+
+cdef void settle(Problem* P) noexcept nogil:
+    """Bring c up to date with the pending step."""
+    cdef Py_ssize_t j, m = P.root_length
+    if P.root != NULL:
+        memset(P.remainder, 0, m * sizeof(double))
+    for j in range(P.size):
+        if P.pending[j] != 0 and P.root != NULL:
+            axpy(P.pending[j], P.root + j * m, P.remainder, m)
+        elif P.pending[j] != 0:
+            axpy(-P.pending[j], P.gram + j * P.stride, P.c, P.size)
+        P.pending[j] = 0
+        if P.factored[j] == HELD:
+            P.factored[j] = OUTSIDE
+    if P.root != NULL:
+        for j in range(P.size):
+            P.c[j] -= dot(P.root + j * m, P.remainder, m)
+
+
+cdef int newton_step(Problem* P) except -1 nogil:
+    """Take the step, and say whether the support is another than after the last one."""
+    cdef Py_ssize_t i
+    cdef double t = 0
+    cdef bint changed = factor_support(P)
+    for i in range(P.factor.size):
+        P.slope[i] = descent(P, P.order[i])
+    while t < 1:
+        check_signals(&P.last_look)
+        memcpy(P.direction, P.slope, P.factor.size * sizeof(double))
+        cholesky.forward(&P.factor, P.direction, 0)
+        cholesky.backward(&P.factor, P.direction)
+        t = 1
+        for i in range(P.factor.size):
+            t = min(t, distance(P, P.order[i], P.direction[i]))
+        for i in range(P.factor.size):
+            advance(P, P.order[i], P.direction[i], t)
+            P.slope[i] *= 1 - t
+        changed |= drop_zeros(P)
+    settle(P)
+    return changed

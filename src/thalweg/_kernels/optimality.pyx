@@ -1,0 +1,62 @@
+"""One pass over the optimality conditions of an L1 penalty. Vectors are contiguous float64."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
+
+from thalweg._kernels.dense_view cimport doubles
+
+cnp.import_array()
+
+
+cdef inline double slack(double lam, double reach, double noise, double share) noexcept nogil:
+    return noise * reach if noise * reach > share * lam else 0
+
+
+def review(
+    cnp.ndarray coef,
+    cnp.ndarray correlation,
+    cnp.ndarray penalty,
+    cnp.ndarray norms,
+    cnp.ndarray reach,
+    double noise,
+    double share,
+    bint positive,
+):
+    """Compare each correlation with its penalty.
+
+    A correlation may be wrong by noise * reach. That slack is granted only where it exceeds
+    `share` of the penalty, so that elsewhere the dual point is strictly feasible.
+
+    Returns the largest factor up to 1 that makes the correlations feasible; the penalty's value;
+    its part of the duality gap at that factor; the largest violation of a condition, over its
+    column's norm; and each column's score, which is positive where a zero should move and
+    infinite on the support.
+    """
+    cdef Py_ssize_t j, p = cnp.PyArray_SIZE(coef)
+    scores = np.empty(p)
+    cdef double* score = doubles(scores)
+    cdef const double* w = doubles(coef)
+    cdef const double* c = doubles(correlation)
+    cdef const double* lam = doubles(penalty)
+    cdef const double* norm = doubles(norms)
+    cdef const double* size = doubles(reach)
+    cdef double least, pull, factor = 1, value = 0, gap = 0, worst = 0
+    with nogil:
+        for j in range(p):
+            pull = c[j] if positive else fabs(c[j])
+            score[j] = (pull - lam[j] - slack(lam[j], size[j], noise, share)) / norm[j]
+        for j in range(p):
+            if score[j] > 0:
+                worst = max(worst, score[j])
+                factor = min(factor, (lam[j] + slack(lam[j], size[j], noise, share)) / fabs(c[j]))
+        for j in range(p):
+            if w[j] != 0:
+                least = lam[j] - slack(lam[j], size[j], noise, share)
+                pull = c[j] if w[j] > 0 else -c[j]
+                value += lam[j] * fabs(w[j])
+                gap += max(least - factor * pull, 0) * fabs(w[j])
+                worst = max(worst, (least - pull) / norm[j])
+                score[j] = INFINITY
+    return factor, value, gap, worst, scores

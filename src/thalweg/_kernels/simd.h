@@ -1,0 +1,60 @@
+/* A vector of doubles as wide as this build's registers. Compilers may not reorder a floating-point
+ * sum, so reductions name their lanes; all other loops are left to the vectoriser. */
+#ifndef THALWEG_SIMD_H
+#define THALWEG_SIMD_H
+
+#include <string.h>
+
+#if !defined(__GNUC__) && !defined(__clang__)
+#define LANES 1
+#elif defined(__AVX512F__)
+#define LANES 8
+#elif defined(__AVX__)
+#define LANES 4
+#else
+#define LANES 2
+#endif
+
+/* A tile's sums, one vector per row and one more fill the 32 or 16 vector registers. */
+#define TILE_ROWS 4
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define TILE_COLUMNS 6
+#else
+#define TILE_COLUMNS 3
+#endif
+
+#if LANES == 1
+typedef double vec;
+static inline vec widen(const float *x) { return *x; }
+static inline double total(vec v) { return v; }
+#else
+typedef double vec __attribute__((vector_size(8 * LANES)));
+
+static inline vec widen(const float *x) {
+    vec v;
+    for (int i = 0; i < LANES; i++) v[i] = x[i];
+    return v;
+}
+
+static inline double total(vec v) {
+#if LANES == 8
+    typedef double half __attribute__((vector_size(32)));
+    half h = (half){v[0], v[1], v[2], v[3]} + (half){v[4], v[5], v[6], v[7]};
+    return (h[0] + h[2]) + (h[1] + h[3]);
+#elif LANES == 4
+    return (v[0] + v[2]) + (v[1] + v[3]);
+#else
+    return v[0] + v[1];
+#endif
+}
+#endif
+
+static inline vec load_doubles(const double *x) {
+    vec v;
+    memcpy(&v, x, sizeof v);
+    return v;
+}
+
+static inline vec splat(double x) { return x - (vec){0}; }
+
+#endif

@@ -1,0 +1,214 @@
+# The loops behind `Lines`, for each type of value and index.
+
+ctypedef fused index_t:
+    int32_t
+    int64_t
+
+cdef enum Operation:
+    INSPECT
+    FIND_REPEATS
+    GATHER
+    SCATTER
+    NORMAL
+    GATHER_MOMENTS
+    SCATTER_MOMENTS
+    GRAM
+    COUNT_SELECTED
+    COPY_SELECTED
+    COUNT_TRANSPOSED
+    COPY_TRANSPOSED
+
+cdef enum:  # what `inspect` finds, from best to worst
+    SORTED
+    UNSORTED
+    OUT_OF_RANGE
+
+cdef struct Job:
+    Operation operation
+    Py_ssize_t pieces
+    const void* data
+    const void* indices
+    const Py_ssize_t* indptr
+    bint single, long_indices
+    Py_ssize_t count, length
+    const Py_ssize_t* sizes  # running count of entries, if only some lines are visited
+    const Py_ssize_t* places
+    const double* vector
+    const double* weights
+    Py_ssize_t first
+    double* out
+    double* scratch
+    Py_ssize_t* counts
+    Py_ssize_t* cursors
+    void* new_data
+    void* new_indices
+
+
+cdef Py_ssize_t first_line(Job* job, Py_ssize_t piece) noexcept nogil:
+    """Where a piece starts, so that all have about the same number of entries."""
+    cdef const Py_ssize_t* sizes = job.indptr if job.sizes == NULL else job.sizes
+    cdef Py_ssize_t middle, low = 0, high = job.count
+    if piece == job.pieces:
+        return high
+    while low < high:
+        middle = (low + high) // 2
+        if sizes[middle] < sizes[job.count] // job.pieces * piece:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+cdef inline Py_ssize_t inspect(const index_t* at, Py_ssize_t n, Py_ssize_t length) noexcept nogil:
+    cdef index_t low = 0, high = -1, unsorted = 0
+    cdef Py_ssize_t e
+    for e in range(n):
+        low, high = min(low, at[e]), max(high, at[e])
+    for e in range(1, n):
+        unsorted |= at[e] <= at[e - 1]
+    return OUT_OF_RANGE if low < 0 or high >= length else UNSORTED if unsorted else SORTED
+
+
+cdef inline double gather(
+    const real* x, const index_t* at, Py_ssize_t n, const double* vector
+) noexcept nogil:
+    cdef double a = 0, b = 0, c = 0, d = 0
+    cdef Py_ssize_t e, end = n - n % 4
+    for e in range(0, end, 4):
+        a += x[e] * vector[at[e]]
+        b += x[e + 1] * vector[at[e + 1]]
+        c += x[e + 2] * vector[at[e + 2]]
+        d += x[e + 3] * vector[at[e + 3]]
+    for e in range(end, n):
+        a += x[e] * vector[at[e]]
+    return (a + b) + (c + d)
+
+
+cdef inline void scatter(
+    const real* x, const index_t* at, Py_ssize_t n, double factor, double* out
+) noexcept nogil:
+    cdef Py_ssize_t e, g, end = n - n % 4
+    for e in range(0, end, 4):
+        for g in range(4):
+            out[at[e + g]] += factor * x[e + g]
+    for e in range(end, n):
+        out[at[e]] += factor * x[e]
+
+
+cdef inline double weight_of(Job* job, Py_ssize_t row) noexcept nogil:
+    return 1 if job.weights == NULL else job.weights[row]
+
+
+cdef inline void add_moments(double x, double r, double weight, double* out) noexcept nogil:
+    out[0] += r * x
+    out[1] += weight * x
+    out[2] += weight * x * x
+
+
+cdef void gram_rows(
+    Job* job, const real* data, const index_t* indices, Py_ssize_t owner, int slot
+) noexcept nogil:
+    """The rows of the Gram matrix that `owner` has in job.places, with each pair counted once."""
+    cdef Py_ssize_t size = job.length, first = job.first
+    cdef index_t* at = <index_t*>(job.cursors + 2 * slot * size)
+    cdef double* x = job.scratch + 2 * slot * size
+    cdef Py_ssize_t row, e, low, high
+    cdef bint new
+    cdef double weight
+    for row in range(job.count):
+        # The old columns grow leftward from the middle of the scratch space, the new rightward.
+        low = high = size
+        for e in range(job.indptr[row], job.indptr[row + 1]):
+            new = indices[e] >= first
+            at[low - 1] = at[high] = indices[e]
+            x[low - 1] = x[high] = data[e]
+            low, high = low - (not new), high + new
+        weight = weight_of(job, row)
+        for e in range(size, high):
+            if job.places[at[e]] == owner:
+                scatter(
+                    x + low, at + low, e + 1 - low, weight * x[e], job.out + (at[e] - first) * size
+                )
+
+
+cdef void visit(Job* job, const real* data, const index_t* indices, Py_ssize_t piece) noexcept nogil:
+    """Apply the job's operation to each line of one piece."""
+    cdef Operation operation = job.operation
+    cdef real* new_data = <real*>job.new_data
+    cdef index_t* new_indices = <index_t*>job.new_indices
+    cdef const Py_ssize_t* places = job.places
+    cdef const real* x
+    cdef const index_t* at
+    cdef double sums[3]
+    cdef double factor, weight
+    cdef Py_ssize_t i, line, n, e, to, end, own = piece * job.length
+    for i in range(first_line(job, piece), first_line(job, piece + 1)):
+        line = i if job.sizes == NULL else places[i]
+        x, at = data + job.indptr[line], indices + job.indptr[line]
+        n = job.indptr[line + 1] - job.indptr[line]
+        if operation == GATHER:
+            job.out[i] = gather(x, at, n, job.vector)
+        elif operation == SCATTER:
+            if job.vector[i] != 0:
+                scatter(x, at, n, job.vector[i], job.out + own)
+        elif operation == NORMAL:
+            scatter(x, at, n, weight_of(job, i) * gather(x, at, n, job.vector), job.out + own)
+        elif operation == GATHER_MOMENTS:
+            sums[0] = sums[1] = sums[2] = 0
+            for e in range(n):
+                add_moments(x[e], job.vector[at[e]], weight_of(job, at[e]), sums)
+            for e in range(3):
+                job.out[3 * i + e] = sums[e]
+        elif operation == SCATTER_MOMENTS:
+            factor, weight = job.vector[i], weight_of(job, i)
+            for e in range(n):
+                add_moments(x[e], factor, weight, job.out + 3 * (own + at[e]))
+        elif operation == COUNT_SELECTED:
+            to = 0
+            for e in range(n):
+                to += places[at[e]] >= 0
+            job.counts[i] = to
+        elif operation == COPY_SELECTED:
+            to, end, e = job.cursors[i], job.cursors[i + 1], 0
+            while to < end:  # no branch on the place: an unwanted entry is overwritten
+                n = places[at[e]]
+                new_data[to], new_indices[to] = x[e], <index_t>n
+                to, e = to + (n >= 0), e + 1
+        elif operation == COUNT_TRANSPOSED:
+            for e in range(n):
+                job.counts[own + at[e]] += 1
+        elif operation == COPY_TRANSPOSED:
+            for e in range(n):
+                to = job.cursors[own + at[e]]
+                job.cursors[own + at[e]] = to + 1
+                new_data[to], new_indices[to] = x[e], <index_t>i
+        elif operation == INSPECT:
+            to = inspect(at, n, job.length)
+            if to > job.counts[piece]:
+                job.counts[piece] = to
+        elif operation == FIND_REPEATS:
+            for e in range(n):
+                if job.cursors[own + at[e]] == i:
+                    job.counts[piece] = 1
+                job.cursors[own + at[e]] = i
+
+
+cdef void typed_task(
+    Job* job, const real* data, const index_t* indices, Py_ssize_t piece, int slot
+) noexcept nogil:
+    if job.operation == GRAM:
+        gram_rows(job, data, indices, piece, slot)
+    else:
+        visit(job, data, indices, piece)
+
+
+cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    if job.single and job.long_indices:
+        typed_task(job, <const float*>job.data, <const int64_t*>job.indices, piece, slot)
+    elif job.single:
+        typed_task(job, <const float*>job.data, <const int32_t*>job.indices, piece, slot)
+    elif job.long_indices:
+        typed_task(job, <const double*>job.data, <const int64_t*>job.indices, piece, slot)
+    else:
+        typed_task(job, <const double*>job.data, <const int32_t*>job.indices, piece, slot)

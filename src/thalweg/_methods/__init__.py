@@ -1,0 +1,1 @@
+"""The algorithms. They know the operations of a backend, and no array library."""

@@ -1,0 +1,164 @@
+"""X as a solver sees it: centred if there is an intercept, and with no extreme units."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from .. import _inputs
+from .._backends.matrices import Matrix, Moments, weighted
+from .._typing import Array, Floats, Indices
+
+EPS = float(np.finfo(np.float64).eps)
+# Sums of squares within this factor of 1 are safe to multiply and divide by one another.
+SAFE_SQUARES = 1e100
+# A column is shifted again if its mean is this many deviations from zero, since taking the mean
+# from its sums afterwards would cost two digits. Such a column is at least 98% non-zero.
+MAX_OFFSET = 8
+# A shift leaves about eps of the offset behind, and a third makes a constant column exactly zero.
+MAX_SHIFTS = 3
+
+
+def power_of_two(size: Floats | float) -> Floats:
+    """The power of two just under each size. Dividing by it loses nothing."""
+    return np.ldexp(1.0, np.clip(np.frexp(size)[1] - 1, -1022, 1022))
+
+
+@dataclass
+class Design:
+    """Z = matrix - mean, under the inner product that the row weights define.
+
+    The matrix has had most of each column's mean subtracted entry by entry. What is left is taken
+    off the products instead, which keeps a sparse matrix sparse.
+    """
+
+    matrix: Matrix
+    weights: Array | None
+    total: float  #: the sum of the weights
+    mean: Floats | None  #: None without an intercept
+    norms: Floats  #: of the columns of Z
+    reach: Floats  #: the norms of the columns of the matrix, to which rounding is proportional
+
+    @property
+    def noise(self) -> float:
+        """A generous rounding error for the product of two unit vectors of length n."""
+        return EPS * (4 + math.sqrt(self.matrix.shape[0]) / 8)
+
+    def take(self, columns: Indices) -> Self:
+        mean = None if self.mean is None else self.mean[columns]
+        part = self.matrix.take(columns)
+        return type(self)(part, self.weights, self.total, mean, self.norms[columns], self.reach[columns])
+
+    def squares(self, r: Array) -> float:
+        return self.matrix.space.dot(weighted(r, self.weights), r)
+
+    def centred(self, r: Array) -> tuple[Array, float]:
+        """r less its mean if there is an intercept, and that mean."""
+        if self.mean is None:
+            return r, 0.0
+        mean = float(self.matrix.space.xp.sum(weighted(r, self.weights))) / self.total
+        return r - mean, mean
+
+    def subtract(self, r: Array, w: Floats) -> Array:
+        """r - Z @ w, for a centred r."""
+        return self.centred(r - self.matrix.matvec(w))[0]
+
+    def correlate(self, r: Array) -> Floats:
+        """Z.T @ (weights * r), for a centred r."""
+        return self.matrix.rmatvec(weighted(r, self.weights))
+
+    def normal(self, v: Floats) -> Floats:
+        """Z.T @ (weights * (Z @ v))."""
+        product = self.matrix.normal(v, self.weights)
+        if self.mean is not None:
+            product -= self.total * float(np.sum(self.mean * v)) * self.mean
+        return product
+
+    def gram(self, start: int = 0) -> Floats:
+        """Z[:, start:].T @ diag(weights) @ Z."""
+        return self._centre_gram(self.matrix.gram(self.weights, start), start)
+
+    def _centre_gram(self, gram: Floats, start: int) -> Floats:
+        if self.mean is not None:
+            scaled = self.total * self.mean
+            for top in range(0, len(gram), 64):  # in strips, to need no second matrix
+                gram[top : top + 64] -= self.mean[start + top : start + top + 64, None] * scaled
+        return gram
+
+    def root(self) -> Floats:
+        """A matrix A with at most p columns and A @ A.T = gram, from a QR factorisation of Z."""
+        space, (n, p) = self.matrix.space, self.matrix.shape
+        xp, R = space.xp, None
+        height = max(self.matrix.row_ranges()[0][1], p)
+        for start in range(0, n, height):
+            stop = min(start + height, n)
+            block = self.matrix.rows(start, stop)
+            if self.mean is not None:
+                block = block - space.asarray(self.mean)
+            if self.weights is not None:
+                block = block * xp.sqrt(self.weights[start:stop, None])
+            R = xp.linalg.qr(block if R is None else xp.concat([R, block]))[1]
+        return np.array(space.to_host(R).T, order="C")
+
+
+@dataclass
+class Survey:
+    """What the first pass over the data finds."""
+
+    design: Design
+    units: Floats | None  #: each column was divided by its unit, if any was extreme
+    y: Array  #: centred like the columns
+    y_mean: tuple[float, float]  #: two parts, whose sum is more exact than a float
+    correlation: Floats  #: Z.T @ (weights * y)
+    gram: Floats | None
+
+
+def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: bool) -> Survey:
+    """Check, centre and measure X. That takes one pass, unless its columns are extreme."""
+    xp, n = X.space.xp, X.shape[0]
+    total = float(n if weights is None else xp.sum(weights))
+    empty = np.empty(0)
+    design = Design(X, weights, total, empty if centre else None, empty, empty)
+    y, rough = design.centred(y)
+    y, fine = design.centred(y)
+
+    def measure(matrix: Matrix) -> Moments:
+        design.matrix = matrix
+        return (matrix.moments_with_gram if with_gram else matrix.moments)(y, weights)
+
+    def first_shift(matrix: Matrix) -> Matrix:
+        return matrix.shifted(matrix.rough_centre(), weights) if centre else matrix
+
+    moments = measure(first_shift(X))
+    units = _units(X, moments.squares)
+    if units is not None:
+        moments = measure(first_shift(X.scaled(1 / units)))
+
+    variation = moments.squares
+    for shifts_left in range(MAX_SHIFTS if centre else -1, -1, -1):
+        design.mean = moments.sums / total
+        variation = np.maximum(moments.squares - design.mean * moments.sums, 0)
+        offset = moments.squares > (1 + MAX_OFFSET**2) * variation
+        if not (shifts_left and offset.any()):
+            break
+        moments = measure(design.matrix.shifted(np.where(offset, design.mean, 0), weights))
+    design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
+    gram = None if moments.gram is None else design._centre_gram(moments.gram, 0)
+    return Survey(design, units, y, (rough, fine), moments.products, gram)
+
+
+def _units(X: Matrix, squares: Floats) -> Floats | None:
+    """Powers of two for the columns whose squares overflow or underflow, if there are any."""
+    suspects = np.flatnonzero(~((squares > 1 / SAFE_SQUARES) & (squares < SAFE_SQUARES)))
+    if not len(suspects):
+        return None
+    if not np.isfinite(squares[suspects]).all():
+        _inputs.refuse_nonfinite(X)
+    largest = X.take(suspects).max_abs()
+    extreme = (largest > SAFE_SQUARES**0.25) | ((largest > 0) & (largest < SAFE_SQUARES**-0.25))
+    if not extreme.any():
+        return None
+    units = np.ones(X.shape[1])
+    units[suspects[extreme]] = power_of_two(largest[extreme])
+    return units

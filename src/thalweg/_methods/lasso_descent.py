@@ -1,0 +1,189 @@
+"""The outer loop of the Lasso: choose columns, solve on them, and check all the others."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._backends.dispatch import HOST
+from .._typing import Array, Floats
+from .design import EPS, Survey
+from .working_set import T, WorkingSet
+
+# Continuation: far from its goal, the penalty falls by this factor in each iteration.
+CONTINUATION = 0.25
+# While more columns are sure to enter, the inner solve stops at this share of the worst violation.
+FORCING = 0.05
+# The shares of `tol` that the inner solve and rounding may each use up.
+INNER_SHARE, ROUNDING_SHARE = 1 / 4, 1 / 16
+# Residuals within this many eps of the terms that form them count as zero...
+RESIDUAL_EPS = 4
+# ...unless those terms exceed y by this factor, which would let wild coefficients excuse themselves.
+MAX_CANCELLATION = 1e9
+# The relative error allowed in an objective that comes from the Gram matrix, not the residual.
+GRAM_OBJECTIVE_ERROR = 1e-11
+# Iterations without progress before a stronger method is tried, or the solve is given up.
+PATIENCE = 3
+
+dot = HOST.dot
+
+
+class Certificate(NamedTuple):
+    objective: float
+    gap: float
+    converged: bool
+    factor: float  #: the dual point is the weighted residual times this
+    violation: float  #: the worst in any optimality condition, for columns of unit norm
+    scores: Floats
+
+
+class LassoDescent:
+    """Minimises |y - Zw|^2 / 2 + sum(penalty * |w|) for one penalty after another.
+
+    The residual is also the dual point. Near the end it is updated by the inner solver's step
+    rather than recomputed, so it can meet conditions that are finer than the rounding of w.
+    """
+
+    def __init__(self, survey: Survey, positive: bool, tol: float, solves: int) -> None:
+        self.design, self._y, self._positive, self._tol = survey.design, survey.y, positive, tol
+        self.set = WorkingSet(survey.design, survey.gram, solves)
+        self.coef = np.zeros(len(survey.correlation))
+        self.correlation = survey.correlation
+        self.squares = self.design.squares(survey.y)
+        self._y_norm = math.sqrt(self.squares)
+        self._norms = np.where(self.design.norms > 0, self.design.norms, 1)
+        self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
+        self._span = self._y_norm  # the size of all that has been summed since the last pass
+        self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
+
+    def residual(self) -> Array:
+        if self._residual is None:
+            return self.set.block.subtract(self._y, self.coef[self.set.columns])
+        return self._residual
+
+    def start_from(self, coef: Floats, penalty: Floats) -> None:
+        """Move to `coef`, unless that is no better than the present point."""
+        before = self.certify(penalty).objective
+        support = np.flatnonzero(coef)
+        if not len(support):
+            return
+        residual = self.design.take(support).subtract(self._y, coef[support])
+        if self.design.squares(residual) / 2 + dot(penalty[support], np.abs(coef[support])) < before:
+            self.coef, self._on_path = coef, False
+            if not self.set.has_whole_gram:
+                self.set.assign(np.where(coef != 0, np.inf, -np.inf), len(support))
+            self._observe(residual)
+
+    def iterate(self, penalty: Floats) -> Iterator[Certificate]:
+        """One certificate for each iteration, until `tol` is met or nothing more can be done."""
+        current = self.certify(penalty)
+        level = 1 / max(current.factor, EPS) if self._on_path else 1.0
+        best, idle = _Progress(current), 0
+        while not current.converged:
+            level = 1.0 if self.set.has_whole_gram else max(1.0, level * T['ratio'])
+            if level > 1:
+                self._improve(level * penalty, self.certify(level * penalty), rough=True)
+            else:
+                self._improve(penalty, current, rough=False)
+            current = self.certify(penalty)
+            if current.converged:
+                break
+            yield current
+            idle = 0 if best.update(current, self.coef, self._tol) or level > 1 else idle + 1
+            if idle == PATIENCE:
+                if not self.set.strengthen():
+                    return
+                idle = 0
+        self._on_path = True
+        yield current
+
+    def certify(self, penalty: Floats) -> Certificate:
+        """The duality gap at the residual, shrunk until it is feasible."""
+        if self._residual is None and not self._gram_suffices(penalty, self.squares):
+            self._observe(self.residual())
+        norm, design = math.sqrt(self.squares), self.design
+        factor, value, gap, violation, scores = _kernels.optimality.review(
+            self.coef,
+            self.correlation,
+            penalty,
+            self._norms,
+            design.reach,
+            design.noise * norm,
+            ROUNDING_SHARE * self._tol,
+            self._positive,
+        )
+        objective = self.squares / 2 + value
+        rounding = (EPS * min(self.size(), MAX_CANCELLATION * self._y_norm)) ** 2 / 2
+        gap += (1 - factor) ** 2 * self.squares / 2 + rounding
+        if self._residual is None:
+            gap += 2 * value * self._gram_error(penalty)
+        converged = gap <= self._tol * objective + RESIDUAL_EPS**2 * rounding
+        if not converged and self.set.matrix_free and not penalty[np.isfinite(penalty)].any():
+            gap, converged = math.nan, violation <= self._tol * norm
+        return Certificate(objective, gap, converged, factor, violation, scores)
+
+    def _improve(self, penalty: Floats, current: Certificate, rough: bool) -> None:
+        rough |= self.set.choose(current.scores)
+        columns, block = self.set.columns, self.set.block
+        if not len(columns):
+            return
+        lam, noise = penalty[columns], self.design.noise * math.sqrt(self.squares)
+        tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise / 2 * block.reach)
+        if rough:
+            tolerance = np.maximum(tolerance, T['forcing'] * current.violation * block.norms)
+        w, step = self.set.solve(
+            self.coef[columns], self.correlation[columns], lam, tolerance, noise, self._positive
+        )
+        self.coef[columns] = w
+        length = dot(np.abs(step), block.reach)
+
+        if self.set.has_whole_gram:
+            self._span += length
+            before, after = self.correlation[columns], self.correlation[columns] - self.set.product(step)
+            squares = self.squares - dot(step, before + after)
+            if self._gram_suffices(penalty, squares):
+                self.correlation[columns], self.squares, self._residual = after, squares, None
+                return
+        # A short step adds less rounding than starting again from y would.
+        if self._residual is not None and length < self.size() / 8:
+            self._observe(block.subtract(self._residual, step))
+        else:
+            self._observe(block.subtract(self._y, w))
+
+    def _observe(self, residual: Array) -> None:
+        self._residual, self.squares = residual, self.design.squares(residual)
+        self.correlation = self.design.correlate(residual)
+        self._span = math.sqrt(self.squares)
+
+    def size(self) -> float:
+        """A bound on the norm of |y| + |Z| |w|."""
+        columns = self.set.columns
+        return self._y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
+
+    def _gram_error(self, penalty: Floats) -> float:
+        """The most that the Gram matrix has rounded a correlation, relative to its penalty."""
+        return self.design.noise * self._span * float(np.max(self.design.reach / penalty))
+
+    def _gram_suffices(self, penalty: Floats, squares: float) -> bool:
+        allowed = ROUNDING_SHARE * self._tol
+        error = self.design.noise * self._span**2
+        exact = error <= min(allowed, GRAM_OBJECTIVE_ERROR) * squares
+        return exact and self._gram_error(penalty) <= allowed
+
+
+class _Progress:
+    """The best that a solve has done by each measure."""
+
+    def __init__(self, start: Certificate) -> None:
+        self._objective, self._violation, self._support = start.objective, start.violation, 0
+
+    def update(self, current: Certificate, coef: Floats, tol: float) -> bool:
+        support = int(np.count_nonzero(coef))
+        lower = current.objective < self._objective * (1 - max(tol / 100, 100 * EPS))
+        improved = lower or current.violation < self._violation / 2 or support > self._support
+        self._objective = min(self._objective, current.objective)
+        self._violation = min(self._violation, current.violation)
+        self._support = max(self._support, support)
+        return improved

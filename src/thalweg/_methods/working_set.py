@@ -1,0 +1,132 @@
+"""An L1-penalised quadratic on a changing set of columns, by the method that suits their shape."""
+
+import numpy as np
+
+from .. import _kernels
+from .._typing import Floats, Indices
+from .design import Design
+from .orthant_cg import OrthantCG
+
+# The fewest columns that are added to the support. Smaller sets save nothing per iteration.
+MIN_SPARE = 48
+# The Gram matrix, its new rows and its factor take about this many bytes for each entry.
+BYTES_PER_GRAM_ENTRY = 16
+# They may be as large as X, or this large if X is small.
+GRAM_BYTES = 2**26
+# Passes over the set that a well-conditioned solve by conjugate gradients takes.
+CG_PASSES = 150
+# Products in one call of conjugate gradients. Between calls, the choice of method is reviewed.
+CG_PRODUCTS = 300
+# A pass takes as long as this many multiply-adds of a factorisation for each entry that it reads,
+# and the Python around it takes as long as reading this many entries.
+FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES = 8, 1e5
+
+
+def gram_fits(size: int, design_bytes: int) -> bool:
+    return BYTES_PER_GRAM_ENTRY * size**2 <= max(design_bytes, GRAM_BYTES)
+
+
+class WorkingSet:
+    """The columns that may be non-zero, and the solver for them.
+
+    That is an exact active-set method on their Gram matrix where it is affordable, and conjugate
+    gradients elsewhere. The passes that CG spends count toward the price of the Gram matrix, so a
+    badly conditioned problem soon gets one.
+    """
+
+    def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
+        self._design, self._solves = design, solves
+        self._cg = OrthantCG()
+        self._active: _kernels.active_set.ActiveSet | None = None
+        self._use_root = self._insist = False
+        self.columns: Indices = np.arange(0 if gram is None else len(gram))
+        self.block = design
+        if gram is not None:
+            self._active = _kernels.active_set.ActiveSet(design.matrix.shape[0])
+            self._active.update(self.columns[:0], gram)
+
+    @property
+    def method(self) -> str:
+        if self._active is None and len(self.columns):
+            return "conjugate gradients"
+        return "QR active set" if self._use_root else "Gram active set"
+
+    @property
+    def has_whole_gram(self) -> bool:
+        return self._active is not None and len(self.columns) == self._design.matrix.shape[1]
+
+    @property
+    def matrix_free(self) -> bool:
+        return not gram_fits(len(self.columns), self._design.matrix.nbytes)
+
+    def choose(self, scores: Floats) -> bool:
+        """Take in the columns of positive score; those of infinite score are the support.
+
+        Returns whether some had to be left out.
+        """
+        wanted = np.count_nonzero(scores > 0)
+        own = scores[self.columns]
+        if wanted == np.count_nonzero(own > 0):
+            return False
+        support = np.count_nonzero(own == np.inf)
+        # The set at most doubles the support. Near misses fill it, as they are the next to enter.
+        spare = min(max(T['grow'] * support, MIN_SPARE), max(T['viol'] * (wanted - support), T['near'] * support, MIN_SPARE))
+        self.assign(scores, support + int(spare))
+        return wanted > len(self.columns)
+
+    def assign(self, scores: Floats, size: int) -> None:
+        """Make the set the `size` columns of highest score, less any of score -inf."""
+        chosen = scores > -np.inf
+        if size < len(scores):
+            chosen[np.argpartition(scores, -size)[:-size]] = False
+        kept = np.flatnonzero(chosen[self.columns])
+        chosen[self.columns] = False
+        self.columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
+        self.block = self._design  # frees the old block before the new one is made
+        self.block = self._design.take(self.columns)
+        if self._active is not None and self._gram_pays(len(kept)):
+            self._extend(kept)
+        else:
+            self._active = None
+
+    def solve(
+        self, w: Floats, c: Floats, lam: Floats, tolerance: Floats, noise: float, positive: bool
+    ) -> tuple[Floats, Floats]:
+        """Minimise d'Gd/2 - c'd + sum(lam * |w + d|); return w + d and d."""
+        if self._active is None and self._gram_pays(0):
+            self._active = _kernels.active_set.ActiveSet(self.block.matrix.shape[0])
+            self._extend(self.columns[:0])
+        if self._active is not None:
+            return self._active.solve(w, c, lam, tolerance, noise, positive)
+        diagonal = self.block.norms**2
+        return self._cg.solve(self.product, diagonal, w, c, lam, tolerance, positive, CG_PRODUCTS)
+
+    def product(self, v: Floats) -> Floats:
+        """G @ v."""
+        return self.block.normal(v) if self._active is None else self._active.product(v)
+
+    def strengthen(self) -> bool:
+        """Go over to a method that copes with worse conditioning, if there is one."""
+        if self._use_root or self.matrix_free:
+            return False
+        if self._active is not None:
+            self._use_root = True
+            self._active.use_root(self.block.root())
+        self._insist = True
+        return True
+
+    def _extend(self, kept: Indices) -> None:
+        assert self._active is not None
+        self._active.update(kept, self.block.gram(len(kept)))
+        if self._use_root:
+            self._active.use_root(self.block.root())
+
+    def _gram_pays(self, known: int) -> bool:
+        """Whether to complete a Gram matrix of which `known` columns are at hand."""
+        matrix, size = self.block.matrix, len(self.columns)
+        factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
+        price = matrix.gram_passes * (1 - (known / size) ** 2)
+        price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
+        budget = T['cg'] * self._solves**0.5 + 2 * self._cg.products
+        return not self.matrix_free and (self._insist or price <= budget)
+T = dict(grow=1, viol=1.5, near=.25, cg=150, ratio=.25, forcing=.05)

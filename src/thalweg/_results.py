@@ -1,0 +1,122 @@
+"""What the solvers return."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _inputs
+from ._backends.convert import real_array
+from ._backends.dispatch import HOST, space_of
+from ._typing import Array, Floats
+
+
+class ConvergenceWarning(UserWarning):
+    """A solve ended before it could prove that it had reached `tol`."""
+
+
+class History(NamedTuple):
+    """One entry for each outer iteration, or for each lam of a path."""
+
+    seconds: Floats  #: since the call began
+    objective: Floats
+    gap: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Fit:
+    """The answer to a convex problem, and its proof.
+
+    For a path of k values of lam, `coef` has shape (p, k), and `intercept`, `objective`, `gap`,
+    `lam` and `n_iter` have shape (k,).
+
+    Attributes
+    ----------
+    problem : str
+        The function that was called, such as "lasso".
+    coef, intercept : array
+        In X's library and on its device. They are float32 if X is float32 or half precision, and
+        otherwise float64. The intercept is 0 unless it was fitted.
+    objective : float
+        The value at exactly these coefficients.
+    gap : float
+        An upper bound on `objective` minus the optimum, or NaN if there is none.
+    dual : array or None
+        The float64 dual point behind `gap`. A path does not keep it.
+    lam, quantile : float or None
+        What was solved.
+    converged : bool
+        Whether the whole call reached `tol`.
+    n_iter : int
+        The number of outer iterations.
+    method : str
+        The algorithm and the backend that ran.
+    scale, rank : float, int or None
+        The fitted scale and the numerical rank, for problems that have them.
+    history : History
+        Seconds, objective and gap along the way.
+    feature_names : tuple or None
+        The column names, if X was a data frame.
+    """
+
+    problem: str
+    coef: Array
+    intercept: Array
+    objective: float | Floats
+    gap: float | Floats
+    dual: Array | None = None
+    lam: float | Floats | None = None
+    quantile: float | Floats | None = None
+    converged: bool
+    n_iter: int | Array
+    method: str
+    scale: float | None = None
+    rank: int | None = None
+    history: History
+    feature_names: tuple[Any, ...] | None = None
+
+    def predict(self, X: Any) -> Array:
+        """X @ coef + intercept, of shape (n,), or (n, k) for a path."""
+        home = space_of(self.coef) or HOST
+        with home.activate(), np.errstate(all="ignore"):
+            matrix = _inputs.prediction_matrix(X, self.coef, self.feature_names)
+            xp = matrix.space.xp
+            coefs, intercepts = self._columns()
+            z = xp.stack([matrix.matvec(w) + float(b) for w, b in zip(coefs, intercepts, strict=True)], axis=1)
+            if matrix.single and self.coef.dtype == home.xp.float32:
+                z = xp.astype(z, xp.float32)
+            return home.asarray(z if self.coef.ndim == 2 else z[:, 0])
+
+    def summary(self) -> str:
+        """A table of the non-zero coefficients by name. A long path shows six of its points."""
+        coefs, intercepts = self._columns()
+        shown = np.unique(np.linspace(0, len(coefs) - 1, 6).round().astype(int))
+        rows = [("intercept", intercepts[shown])] if intercepts.any() else []
+        for j in np.flatnonzero(coefs[shown].any(axis=0)):
+            name = f"x{j}" if self.feature_names is None else str(self.feature_names[j])
+            rows.append((name, coefs[shown, j]))
+        if self.coef.ndim == 2:
+            rows.insert(0, ("lam", np.asarray(self.lam)[shown]))
+        width = max((len(name) for name, _ in rows), default=0)
+        lines = (f"{name:{width}}" + "".join(f"{v:14.6g}" for v in row) for name, row in rows)
+        return "\n".join([repr(self), *lines])
+
+    def __repr__(self) -> str:
+        coefs = self._columns()[0]
+        nonzero = f"{np.count_nonzero(coefs, axis=1).max()} of {coefs.shape[1]} non-zero"
+        if self.coef.ndim == 2:
+            details = f"{len(coefs)} lams, up to {nonzero}, largest gap={np.max(self.gap):.2g}"
+        else:
+            details = f"lam={self.lam:.6g}, {nonzero}, objective={self.objective:.8g}, gap={self.gap:.2g}"
+        return f"Fit({self.problem}, {details}, converged={self.converged})"
+
+    def _columns(self) -> tuple[Floats, Floats]:
+        """On the host: one row of coefficients and one intercept for each solution."""
+        coef = np.atleast_2d(real_array("coef", self.coef, HOST).T)
+        intercept = np.atleast_1d(real_array("intercept", self.intercept, HOST))
+        return np.ascontiguousarray(coef, dtype=np.float64), intercept.astype(np.float64)
+
+
+# Pickles record these names, so the private modules can be rearranged.
+for _public in (ConvergenceWarning, History, Fit):
+    _public.__module__ = "thalweg"
