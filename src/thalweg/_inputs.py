@@ -38,7 +38,9 @@ class Data:
 
 def regression_data(X: Any, y: Any, sample_weight: Any, home: Space) -> Data:
     """Check X, y and the weights, which live in `home`."""
-    frames.check_same_order(X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight))
+    frames.check_same_order(
+        X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight)
+    )
     space = solver_space(home, X=X, y=y, sample_weight=sample_weight)
     matrix = as_matrix("X", X, space)
     n = matrix.shape[0]
@@ -148,7 +150,7 @@ def _vector(name: str, value: Any, length: int, unit: str, space: Space) -> Arra
             f"but its shape is {tuple(array.shape)}"
         )
     array = xp.astype(xp.reshape(array, (length,)), xp.float64, copy=False)
-    return np.require(array, requirements="CA") if space.is_numpy else array
+    return np.require(array, requirements=["C", "A"]) if space.is_numpy else array
 
 
 def _require(name: str, vector: Array, valid: Array, rule: str, space: Space) -> None:

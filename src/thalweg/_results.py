@@ -82,7 +82,10 @@ class Fit:
             matrix = _inputs.prediction_matrix(X, self.coef, self.feature_names)
             xp = matrix.space.xp
             coefs, intercepts = self._columns()
-            z = xp.stack([matrix.matvec(w) + float(b) for w, b in zip(coefs, intercepts, strict=True)], axis=1)
+            z = xp.stack(
+                [matrix.matvec(w) + float(b) for w, b in zip(coefs, intercepts, strict=True)],
+                axis=1,
+            )
             if matrix.single and self.coef.dtype == home.xp.float32:
                 z = xp.astype(z, xp.float32)
             return home.asarray(z if self.coef.ndim == 2 else z[:, 0])
@@ -107,7 +110,9 @@ class Fit:
         if self.coef.ndim == 2:
             details = f"{len(coefs)} lams, up to {nonzero}, largest gap={np.max(self.gap):.2g}"
         else:
-            details = f"lam={self.lam:.6g}, {nonzero}, objective={self.objective:.8g}, gap={self.gap:.2g}"
+            details = (
+                f"lam={self.lam:.6g}, {nonzero}, objective={self.objective:.8g}, gap={self.gap:.2g}"
+            )
         return f"Fit({self.problem}, {details}, converged={self.converged})"
 
     def _columns(self) -> tuple[Floats, Floats]:

@@ -9,5 +9,7 @@ from numpy.typing import NDArray
 Array: TypeAlias = Any
 #: A float64 NumPy array on the host.
 Floats: TypeAlias = NDArray[np.float64]
+#: A choice of entries, on the host.
+Mask: TypeAlias = NDArray[np.bool_]
 #: Positions, on the host.
 Indices: TypeAlias = NDArray[np.intp]

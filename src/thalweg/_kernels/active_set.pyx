@@ -67,26 +67,28 @@ cdef double newton_cost(Problem* P) noexcept nogil:
 
 
 cdef int minimise(Problem* P) except -1 nogil:
+    """Say whether every tolerance was met."""
     cdef Py_ssize_t moved, steps = 0, idle = 0
     cdef double spent = 0
     while idle < REFINEMENTS and steps < MAX_NEWTON_STEPS:
         check_signals(&P.last_look)
         moved = sweep(P)
         if moved == 0:
-            break
+            return True
         spent += moved * P.size
         if spent >= newton_cost(P) / 2:
             idle = 0 if newton_step(P) else idle + 1
             spent, steps = 0, steps + 1
-    return 0
+    return False
 
 
 cdef class ActiveSet:
     """A Gram matrix whose columns come and go, and the factor that its last solve left."""
 
     cdef Problem problem
-    cdef cnp.ndarray gram, root, factor, order
+    cdef cnp.ndarray gram, root, basis, factor, order
     cdef Py_ssize_t max_rank
+    cdef readonly bint solved  # whether the last solve met its tolerances
 
     def __init__(self, Py_ssize_t max_rank):
         self.max_rank = max_rank
@@ -153,9 +155,10 @@ cdef class ActiveSet:
 
         That is slower, but it resolves condition numbers up to 1/eps, not just its square root.
         """
-        self.root = root
-        self.problem.root, self.problem.root_length = doubles(root), cnp.PyArray_DIM(root, 1)
-        self.problem.factor.size = 0
+        cdef Problem* P = &self.problem
+        P.root_length, P.factor.size = cnp.PyArray_DIM(root, 1), 0
+        self.root, self.basis = root, np.empty((P.size + 1, P.root_length))
+        P.root, P.basis = doubles(self.root), doubles(self.basis)
 
     def product(self, cnp.ndarray vector):
         """G @ vector."""
@@ -194,7 +197,8 @@ cdef class ActiveSet:
         P.remainder = free + 7 * line
         for j in range(TILE_ROWS):
             P.products[j], P.solved[j] = free + (8 + 2 * j) * line, free + (9 + 2 * j) * line
-        P.w, P.step, P.lam, P.tolerance = doubles(new), doubles(step), doubles(lam), doubles(tolerance)
+        P.w, P.step = doubles(new), doubles(step)
+        P.lam, P.tolerance = doubles(lam), doubles(tolerance)
         P.factored = <unsigned char*>cnp.PyArray_DATA(factored)
         P.noise, P.positive, P.last_look = noise, positive, 0
         cdef const double* start = doubles(w)
@@ -204,7 +208,7 @@ cdef class ActiveSet:
                 P.norms[j] = sqrt(P.gram[j * P.stride + j])
             for j in range(P.factor.size):
                 P.factored[P.order[j]] = IN_FACTOR
-            minimise(P)
+            self.solved = minimise(P)
             for j in range(size):
                 if P.w[j] == 0:
                     P.step[j] = -start[j]

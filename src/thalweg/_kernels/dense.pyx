@@ -160,11 +160,12 @@ cdef inline void sum_columns(Job* job, const real* X, Block* b, bint moments) no
                 b.out[2 * p + j + g] += square
 
 
-cdef inline void sum_rows(Job* job, const real* X, Block* b, bint moments) noexcept nogil:
+cdef inline void sum_rows(
+    Job* job, const real* X, Block* b, const Py_ssize_t* columns, bint moments
+) noexcept nogil:
     cdef const real* x[GROUP]
     cdef double r[GROUP]
     cdef double weight[GROUP]
-    cdef const Py_ssize_t* columns = job.X.columns
     cdef const double* shift = job.X.shift + b.left
     # Sums on the stack cannot overlap the inputs, which lets the loop vectorise.
     cdef double out[3][SPAN]
@@ -199,10 +200,12 @@ cdef inline void sum_rows(Job* job, const real* X, Block* b, bint moments) noexc
 
 cdef void sum_block(Job* job, const real* X, Block* b) noexcept nogil:
     # Constant flags, so that each loop is compiled without the sums that it does not need.
-    if job.X.by_rows and job.moments:
-        sum_rows(job, X, b, True)
+    if job.X.by_rows and job.X.columns != NULL:
+        sum_rows(job, X, b, job.X.columns, job.moments)
+    elif job.X.by_rows and job.moments:
+        sum_rows(job, X, b, NULL, True)
     elif job.X.by_rows:
-        sum_rows(job, X, b, False)
+        sum_rows(job, X, b, NULL, False)
     elif job.moments:
         sum_columns(job, X, b, True)
     else:

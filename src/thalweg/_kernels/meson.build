@@ -30,6 +30,8 @@ py.extension_module(
   subdir: 'thalweg/_kernels',
 )
 
+force_inline = cc.get_argument_syntax() == 'gcc' ? ['-DCYTHON_INLINE=inline __attribute__((always_inline))'] : []
+
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')
   levels += {
@@ -52,7 +54,8 @@ foreach name : kernels
     py.extension_module(
       f'@name@_@level@',
       f'@name@.pyx',
-      c_args: flags,
+      # Loops take constant flags to specialise them, which works only if they are inlined.
+      c_args: flags + force_inline,
       cython_args: cython_args + ['--module-name', f'thalweg._kernels.@name@_@level@'],
       dependencies: kernel_dep,
       install: true,

@@ -30,6 +30,7 @@ cdef struct Problem:
     cholesky.Factor factor
     Py_ssize_t capacity
     Py_ssize_t* order
+    double* basis  # with a root: orthonormal rows Q, such that the factored rows are L @ Q
     double* direction
     double* slope
     # Scratch space.
@@ -60,9 +61,14 @@ cdef inline void advance(Problem* P, Py_ssize_t j, double direction, double t) n
 
 
 cdef void remove_row(Problem* P, Py_ssize_t i) noexcept nogil:
+    cdef Py_ssize_t j, m = 0 if P.root == NULL else P.root_length
+    cdef double a, b
     cholesky.remove(&P.factor, i, P.cos, P.sin)
     for i in range(i, P.factor.size):
         P.order[i] = P.order[i + 1]
+        for j in range(i * m, (i + 1) * m):
+            a, b = P.basis[j], P.basis[j + m]
+            P.basis[j], P.basis[j + m] = P.cos[i] * a + P.sin[i] * b, P.cos[i] * b - P.sin[i] * a
 
 
 cdef bint drop_zeros(Problem* P) noexcept nogil:
@@ -88,19 +94,21 @@ cdef double regress(Problem* P, Py_ssize_t j, const double* x) noexcept nogil:
 
 
 cdef double orthogonalise(Problem* P, Py_ssize_t j, double* x) noexcept nogil:
-    """Refine the factor's row x for column j against the root; return its pivot."""
+    """Find the factor's row x for column j by Gram-Schmidt, done twice; return its pivot."""
     cdef Py_ssize_t i, m = P.root_length
-    memcpy(P.remainder, P.root + j * m, m * sizeof(double))
+    cdef double overlap
+    cdef double* remainder = P.basis + P.factor.size * m
+    memcpy(remainder, P.root + j * m, m * sizeof(double))
     memset(x, 0, P.factor.size * sizeof(double))
-    for _ in range(3):  # Gram-Schmidt; each round leaves cond * eps of the last one's error
+    for _ in range(2):
         for i in range(P.factor.size):
-            P.direction[i] = dot(P.root + P.order[i] * m, P.remainder, m)
-        cholesky.forward(&P.factor, P.direction, 0)
-        axpy(1, P.direction, x, P.factor.size)
-        cholesky.backward(&P.factor, P.direction)
-        for i in range(P.factor.size):
-            axpy(-P.direction[i], P.root + P.order[i] * m, P.remainder, m)
-    return dot(P.remainder, P.remainder, m)
+            overlap = dot(P.basis + i * m, remainder, m)
+            axpy(-overlap, P.basis + i * m, remainder, m)
+            x[i] += overlap
+    cdef double pivot = dot(remainder, remainder, m)
+    for i in range(m):
+        remainder[i] /= sqrt(pivot)
+    return pivot
 
 
 cdef bint exchange(Problem* P, Py_ssize_t j, double size, double curvature) noexcept nogil:
@@ -113,7 +121,7 @@ cdef bint exchange(Problem* P, Py_ssize_t j, double size, double curvature) noex
     t = distance(P, j, sign)
     for i in range(P.factor.size):
         t = min(t, distance(P, P.order[i], -sign * P.direction[i]))
-    if fabs(slope) <= P.noise * size or t * curvature > 2 * fabs(slope):
+    if not (fabs(slope) > P.noise * size and t * curvature <= 2 * fabs(slope)):
         P.factored[j] = HELD
         return False
     advance(P, j, sign, t)

@@ -31,8 +31,8 @@ def review(
 
     Returns the largest factor up to 1 that makes the correlations feasible; the penalty's value;
     its part of the duality gap at that factor; the largest violation of a condition, over its
-    column's norm; and each column's score, which is positive where a zero should move and
-    infinite on the support.
+    column's norm; the multiple of the penalty that no correlation exceeds; and each column's score,
+    which is positive where a zero should move and infinite on the support.
     """
     cdef Py_ssize_t j, p = cnp.PyArray_SIZE(coef)
     scores = np.empty(p)
@@ -42,7 +42,7 @@ def review(
     cdef const double* lam = doubles(penalty)
     cdef const double* norm = doubles(norms)
     cdef const double* size = doubles(reach)
-    cdef double least, pull, factor = 1, value = 0, gap = 0, worst = 0
+    cdef double least, pull, factor = 1, value = 0, gap = 0, worst = 0, level = 1
     with nogil:
         for j in range(p):
             pull = c[j] if positive else fabs(c[j])
@@ -50,6 +50,7 @@ def review(
         for j in range(p):
             if score[j] > 0:
                 worst = max(worst, score[j])
+                level = max(level, fabs(c[j]) / lam[j] if lam[j] > 0 else 1)
                 factor = min(factor, (lam[j] + slack(lam[j], size[j], noise, share)) / fabs(c[j]))
         for j in range(p):
             if w[j] != 0:
@@ -59,4 +60,4 @@ def review(
                 gap += max(least - factor * pull, 0) * fabs(w[j])
                 worst = max(worst, (least - pull) / norm[j])
                 score[j] = INFINITY
-    return factor, value, gap, worst, scores
+    return factor, value, gap, worst, level, scores

@@ -104,7 +104,7 @@ cdef class Lines:
         return self.scattered(&job, NORMAL, 1)
 
     def moments(self, cnp.ndarray r, cnp.ndarray weights, bint by_rows):
-        """The rows r @ X, weights @ X and weights @ X**2, where the lines are X's rows or columns."""
+        """The rows r @ X, weights @ X and weights @ X**2. The lines are X's rows or columns."""
         cdef Job job = self.blank
         job.vector, job.weights = doubles(r), doubles(weights)
         if by_rows:

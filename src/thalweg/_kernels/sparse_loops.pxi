@@ -131,7 +131,9 @@ cdef void gram_rows(
                 )
 
 
-cdef void visit(Job* job, const real* data, const index_t* indices, Py_ssize_t piece) noexcept nogil:
+cdef void visit(
+    Job* job, const real* data, const index_t* indices, Py_ssize_t piece
+) noexcept nogil:
     """Apply the job's operation to each line of one piece."""
     cdef Operation operation = job.operation
     cdef real* new_data = <real*>job.new_data

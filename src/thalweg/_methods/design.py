@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from .. import _inputs
+from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix, Moments, weighted
 from .._typing import Array, Floats, Indices
 
@@ -43,12 +44,14 @@ class Design:
     @property
     def noise(self) -> float:
         """A generous rounding error for the product of two unit vectors of length n."""
-        return EPS * (4 + math.sqrt(self.matrix.shape[0]) / 8)
+        return EPS * (64 + math.sqrt(self.matrix.shape[0]) / 8)
 
     def take(self, columns: Indices) -> Self:
         mean = None if self.mean is None else self.mean[columns]
         part = self.matrix.take(columns)
-        return type(self)(part, self.weights, self.total, mean, self.norms[columns], self.reach[columns])
+        return type(self)(
+            part, self.weights, self.total, mean, self.norms[columns], self.reach[columns]
+        )
 
     def squares(self, r: Array) -> float:
         return self.matrix.space.dot(weighted(r, self.weights), r)
@@ -57,12 +60,20 @@ class Design:
         """r less its mean if there is an intercept, and that mean."""
         if self.mean is None:
             return r, 0.0
-        mean = float(self.matrix.space.xp.sum(weighted(r, self.weights))) / self.total
+        mean = self._mean_of(r)
         return r - mean, mean
+
+    def _mean_of(self, r: Array) -> float:
+        return float(self.matrix.space.xp.sum(weighted(r, self.weights))) / self.total
 
     def subtract(self, r: Array, w: Floats) -> Array:
         """r - Z @ w, for a centred r."""
-        return self.centred(r - self.matrix.matvec(w))[0]
+        result = self.matrix.matvec(-w)
+        result += r
+        if self.mean is not None:
+            result += HOST.dot(self.mean, w)
+            result -= self._mean_of(result)  # only rounding is left, but it would add up
+        return result
 
     def correlate(self, r: Array) -> Floats:
         """Z.T @ (weights * r), for a centred r."""
@@ -72,7 +83,7 @@ class Design:
         """Z.T @ (weights * (Z @ v))."""
         product = self.matrix.normal(v, self.weights)
         if self.mean is not None:
-            product -= self.total * float(np.sum(self.mean * v)) * self.mean
+            product -= self.total * HOST.dot(self.mean, v) * self.mean
         return product
 
     def gram(self, start: int = 0) -> Floats:

@@ -20,10 +20,12 @@ FORCING = 0.05
 INNER_SHARE, ROUNDING_SHARE = 1 / 4, 1 / 16
 # Residuals within this many eps of the terms that form them count as zero...
 RESIDUAL_EPS = 4
-# ...unless those terms exceed y by this factor, which would let wild coefficients excuse themselves.
+# ...unless those terms exceed y by this factor: wild coefficients must not excuse themselves.
 MAX_CANCELLATION = 1e9
 # The relative error allowed in an objective that comes from the Gram matrix, not the residual.
 GRAM_OBJECTIVE_ERROR = 1e-11
+# Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
+MAX_CARRIED = 32
 # Iterations without progress before a stronger method is tried, or the solve is given up.
 PATIENCE = 3
 
@@ -36,6 +38,7 @@ class Certificate(NamedTuple):
     converged: bool
     factor: float  #: the dual point is the weighted residual times this
     violation: float  #: the worst in any optimality condition, for columns of unit norm
+    level: float  #: no correlation exceeds this multiple of its penalty
     scores: Floats
 
 
@@ -56,6 +59,7 @@ class LassoDescent:
         self._norms = np.where(self.design.norms > 0, self.design.norms, 1)
         self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
         self._span = self._y_norm  # the size of all that has been summed since the last pass
+        self._carried = 0  # steps since the residual was last computed from y
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
     def residual(self) -> Array:
@@ -70,19 +74,22 @@ class LassoDescent:
         if not len(support):
             return
         residual = self.design.take(support).subtract(self._y, coef[support])
-        if self.design.squares(residual) / 2 + dot(penalty[support], np.abs(coef[support])) < before:
+        if (
+            self.design.squares(residual) / 2 + dot(penalty[support], np.abs(coef[support]))
+            < before
+        ):
             self.coef, self._on_path = coef, False
             if not self.set.has_whole_gram:
                 self.set.assign(np.where(coef != 0, np.inf, -np.inf), len(support))
-            self._observe(residual)
+            self._observe(residual, self.design.squares(residual))
 
     def iterate(self, penalty: Floats) -> Iterator[Certificate]:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
         current = self.certify(penalty)
-        level = 1 / max(current.factor, EPS) if self._on_path else 1.0
+        level = min(current.level, 1 / EPS) if self._on_path else 1.0
         best, idle = _Progress(current), 0
         while not current.converged:
-            level = 1.0 if self.set.has_whole_gram else max(1.0, level * T['ratio'])
+            level = 1.0 if self.set.has_whole_gram else max(1.0, level * T["ratio"])
             if level > 1:
                 self._improve(level * penalty, self.certify(level * penalty), rough=True)
             else:
@@ -101,10 +108,11 @@ class LassoDescent:
 
     def certify(self, penalty: Floats) -> Certificate:
         """The duality gap at the residual, shrunk until it is feasible."""
-        if self._residual is None and not self._gram_suffices(penalty, self.squares):
-            self._observe(self.residual())
+        if self._residual is None and not self._gram_suffices(penalty, self.squares, self._span):
+            residual = self.residual()
+            self._observe(residual, self.design.squares(residual))
         norm, design = math.sqrt(self.squares), self.design
-        factor, value, gap, violation, scores = _kernels.optimality.review(
+        factor, value, gap, violation, level, scores = _kernels.optimality.review(
             self.coef,
             self.correlation,
             penalty,
@@ -118,59 +126,61 @@ class LassoDescent:
         rounding = (EPS * min(self.size(), MAX_CANCELLATION * self._y_norm)) ** 2 / 2
         gap += (1 - factor) ** 2 * self.squares / 2 + rounding
         if self._residual is None:
-            gap += 2 * value * self._gram_error(penalty)
+            gap += 2 * value * self._gram_error(penalty, self._span)
         converged = gap <= self._tol * objective + RESIDUAL_EPS**2 * rounding
         if not converged and self.set.matrix_free and not penalty[np.isfinite(penalty)].any():
             gap, converged = math.nan, violation <= self._tol * norm
-        return Certificate(objective, gap, converged, factor, violation, scores)
+        return Certificate(objective, gap, converged, factor, violation, level, scores)
 
     def _improve(self, penalty: Floats, current: Certificate, rough: bool) -> None:
         rough |= self.set.choose(current.scores)
         columns, block = self.set.columns, self.set.block
         if not len(columns):
             return
-        lam, noise = penalty[columns], self.design.noise * math.sqrt(self.squares)
-        tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise / 2 * block.reach)
+        lam, c = penalty[columns], self.correlation[columns]
+        noise = INNER_SHARE * self.design.noise * math.sqrt(self.squares)
+        tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise * block.reach)
         if rough:
             tolerance = np.maximum(tolerance, T['forcing'] * current.violation * block.norms)
-        w, step = self.set.solve(
-            self.coef[columns], self.correlation[columns], lam, tolerance, noise, self._positive
-        )
-        self.coef[columns] = w
-        length = dot(np.abs(step), block.reach)
+        w, step = self.set.solve(self.coef[columns], c, lam, tolerance, noise, self._positive)
+        length, size = dot(np.abs(step), block.reach), self.size()
 
         if self.set.has_whole_gram:
-            self._span += length
-            before, after = self.correlation[columns], self.correlation[columns] - self.set.product(step)
-            squares = self.squares - dot(step, before + after)
-            if self._gram_suffices(penalty, squares):
-                self.correlation[columns], self.squares, self._residual = after, squares, None
+            after = c - self.set.product(step)
+            squares = self.squares - dot(step, c + after)
+            if self._gram_suffices(penalty, squares, self._span + length):
+                self.coef[columns], self.correlation[columns] = w, after
+                self.squares, self._residual, self._span = squares, None, self._span + length
                 return
         # A short step adds less rounding than starting again from y would.
-        if self._residual is not None and length < self.size() / 8:
-            self._observe(block.subtract(self._residual, step))
+        self._carried = self._carried + 1 if length < size / 8 else 0
+        if self._residual is not None and self._carried % MAX_CARRIED:
+            residual = block.subtract(self._residual, step)
         else:
-            self._observe(block.subtract(self._y, w))
+            residual = block.subtract(self._y, w)
+        squares = block.squares(residual)
+        objective = squares / 2 + dot(np.where(w != 0, lam, 0), np.abs(w))
+        if math.sqrt(objective) <= math.sqrt(current.objective) + self.design.noise * size:
+            self.coef[columns] = w
+            self._observe(residual, squares)
 
-    def _observe(self, residual: Array) -> None:
-        self._residual, self.squares = residual, self.design.squares(residual)
+    def _observe(self, residual: Array, squares: float) -> None:
+        self._residual, self.squares, self._span = residual, squares, math.sqrt(squares)
         self.correlation = self.design.correlate(residual)
-        self._span = math.sqrt(self.squares)
 
     def size(self) -> float:
         """A bound on the norm of |y| + |Z| |w|."""
         columns = self.set.columns
         return self._y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
 
-    def _gram_error(self, penalty: Floats) -> float:
+    def _gram_error(self, penalty: Floats, span: float) -> float:
         """The most that the Gram matrix has rounded a correlation, relative to its penalty."""
-        return self.design.noise * self._span * float(np.max(self.design.reach / penalty))
+        return self.design.noise * span * float((self.design.reach / penalty).max())
 
-    def _gram_suffices(self, penalty: Floats, squares: float) -> bool:
+    def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
         allowed = ROUNDING_SHARE * self._tol
-        error = self.design.noise * self._span**2
-        exact = error <= min(allowed, GRAM_OBJECTIVE_ERROR) * squares
-        return exact and self._gram_error(penalty) <= allowed
+        exact = self.design.noise * span**2 <= min(allowed, GRAM_OBJECTIVE_ERROR) * squares
+        return exact and self._gram_error(penalty, span) <= allowed
 
 
 class _Progress:

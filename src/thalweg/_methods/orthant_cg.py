@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .._backends.dispatch import HOST
-from .._typing import Floats
+from .._typing import Floats, Mask
 
 # A face is left once its residual has fallen by this factor, since the signs may be wrong.
 FORCING = 0.1
@@ -47,7 +47,9 @@ class OrthantCG:
         self._limit = self.products + max_products
         kinked = (lam > 0) | positive
         start, total = w, np.zeros_like(w)
-        while self.products < self._limit:
+        before = -1
+        while before < self.products < self._limit:
+            before = self.products
             pull = c if positive else np.abs(c)
             signs = np.where(w != 0, np.sign(w), np.sign(c) * (pull > lam + tolerance))
             slope = (c - lam * signs) * np.abs(signs)
@@ -63,7 +65,7 @@ class OrthantCG:
         return w, np.where(w == 0, -start, total)
 
     def _descend(
-        self, w: Floats, slope: Floats, signs: Floats, free: Floats
+        self, w: Floats, slope: Floats, signs: Floats, free: Mask
     ) -> tuple[Floats, Floats] | None:
         """A downhill step that keeps the signs, and G times it."""
         step, curved = np.zeros_like(w), np.zeros_like(w)
@@ -87,7 +89,7 @@ class OrthantCG:
         w: Floats,
         slope: Floats,
         signs: Floats,
-        free: Floats,
+        free: Mask,
         step: Floats,
         curved: Floats,
         goal: float,

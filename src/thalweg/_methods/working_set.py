@@ -17,6 +17,8 @@ GRAM_BYTES = 2**26
 CG_PASSES = 150
 # Products in one call of conjugate gradients. Between calls, the choice of method is reviewed.
 CG_PRODUCTS = 300
+# Solves in a row that may miss their tolerance before the Gram matrix is blamed.
+MAX_FAILURES = 2
 # A pass takes as long as this many multiply-adds of a factorisation for each entry that it reads,
 # and the Python around it takes as long as reading this many entries.
 FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES = 8, 1e5
@@ -36,9 +38,9 @@ class WorkingSet:
 
     def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
         self._design, self._solves = design, solves
-        self._cg = OrthantCG()
+        self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
-        self._use_root = self._insist = False
+        self._use_root = self._insist = self._polish = False
         self.columns: Indices = np.arange(0 if gram is None else len(gram))
         self.block = design
         if gram is not None:
@@ -64,13 +66,16 @@ class WorkingSet:
 
         Returns whether some had to be left out.
         """
-        wanted = np.count_nonzero(scores > 0)
+        wanted = int(np.count_nonzero(scores > 0))
         own = scores[self.columns]
         if wanted == np.count_nonzero(own > 0):
             return False
-        support = np.count_nonzero(own == np.inf)
+        support = int(np.count_nonzero(own == np.inf))
         # The set at most doubles the support. Near misses fill it, as they are the next to enter.
-        spare = min(max(T['grow'] * support, MIN_SPARE), max(T['viol'] * (wanted - support), T['near'] * support, MIN_SPARE))
+        spare = min(
+            max(T["grow"] * support, MIN_SPARE),
+            max(T["viol"] * (wanted - support), T["near"] * support, MIN_SPARE),
+        )
         self.assign(scores, support + int(spare))
         return wanted > len(self.columns)
 
@@ -96,8 +101,15 @@ class WorkingSet:
         if self._active is None and self._gram_pays(0):
             self._active = _kernels.active_set.ActiveSet(self.block.matrix.shape[0])
             self._extend(self.columns[:0])
-        if self._active is not None:
-            return self._active.solve(w, c, lam, tolerance, noise, positive)
+        # The QR route turns rounding into long steps, which leave rounding of their own in the
+        # well-determined directions. CG removes that without another long step, so they take turns.
+        self._polish = self._use_root and not self._polish
+        if self._active is not None and not self._polish:
+            result = self._active.solve(w, c, lam, tolerance, noise, positive)
+            self._failures = 0 if self._active.solved else self._failures + 1
+            if self._failures == MAX_FAILURES:
+                self.strengthen()
+            return result
         diagonal = self.block.norms**2
         return self._cg.solve(self.product, diagonal, w, c, lam, tolerance, positive, CG_PRODUCTS)
 
@@ -127,6 +139,8 @@ class WorkingSet:
         factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
         price = matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
-        budget = T['cg'] * self._solves**0.5 + 2 * self._cg.products
+        budget = T["cg"] * self._solves**0.5 + 2 * self._cg.products
         return not self.matrix_free and (self._insist or price <= budget)
-T = dict(grow=1, viol=1.5, near=.25, cg=150, ratio=.25, forcing=.05)
+
+
+T = dict(grow=1, viol=1.5, near=0.25, cg=150, ratio=0.25, forcing=0.05)

@@ -223,7 +223,12 @@ def lasso_lam_max(
 
 
 def _prepare(
-    data: _inputs.Data, penalty_weights: Any, fit_intercept: Any, positive: Any, tol: float, solves: int
+    data: _inputs.Data,
+    penalty_weights: Any,
+    fit_intercept: Any,
+    positive: Any,
+    tol: float,
+    solves: int,
 ) -> ScaledLasso:
     return ScaledLasso(
         data,

@@ -28,7 +28,9 @@ class Monitor:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
         self.name, self._callback = name, callback
-        self.max_iter = DEFAULT_MAX_ITER if max_iter is None else _inputs.count("max_iter", max_iter)
+        self.max_iter = (
+            DEFAULT_MAX_ITER if max_iter is None else _inputs.count("max_iter", max_iter)
+        )
         self.interrupted = False  #: whether the callback asked to stop
         self._start = time.perf_counter()
         self._rows: list[tuple[float, float, float]] = []
@@ -68,7 +70,9 @@ class Monitor:
         if self.interrupted:
             cause = "The callback stopped it; pass the result as init to go on."
         elif n_iter == self.max_iter:
-            cause = f"It reached max_iter={n_iter}; raise that, or pass the result as init to go on."
+            cause = (
+                f"It reached max_iter={n_iter}; raise that, or pass the result as init to go on."
+            )
         else:
             cause = (
                 "It stopped making progress, most likely because columns are nearly collinear; "
@@ -90,4 +94,6 @@ def _caller_level() -> int:
     """The stack level of the first frame outside the package."""
     package = str(Path(__file__).parents[1])
     frames = traceback.walk_stack(sys._getframe(1))
-    return 1 + sum(1 for _ in takewhile(lambda f: f[0].f_code.co_filename.startswith(package), frames))
+    return 1 + sum(
+        1 for _ in takewhile(lambda f: f[0].f_code.co_filename.startswith(package), frames)
+    )

@@ -31,6 +31,8 @@ class Point(NamedTuple):
 class ScaledLasso:
     """Centring and powers of two change the variables here, but not the objective."""
 
+    _certificate: Certificate
+
     def __init__(
         self,
         data: Data,
@@ -95,8 +97,9 @@ class ScaledLasso:
     def iterate(self, lam: float) -> Iterator[tuple[float, float, bool]]:
         """The objective, the gap and whether that is small enough, after each iteration."""
         self._current_penalty = self._penalty(lam)
-        for self._certificate in self._descent.iterate(self._current_penalty):
-            objective, gap, converged = self._certificate[:3]
+        for certificate in self._descent.iterate(self._current_penalty):
+            self._certificate = certificate
+            objective, gap, converged = certificate[:3]
             yield self._unscaled(objective), self._unscaled(gap), converged
 
     def point(self) -> Point:
@@ -119,15 +122,15 @@ class ScaledLasso:
             intercept = float(self._data.dtype(math.fsum(terms) * self._y_unit))
             cost += design.total * math.fsum([*terms, -intercept / self._y_unit]) ** 2 / 2
         objective, gap = self._certificate[:2]
-        return Point(coef, intercept, self._unscaled(objective + cost), self._unscaled(abs(gap + cost)))
+        return Point(
+            coef, intercept, self._unscaled(objective + cost), self._unscaled(abs(gap + cost))
+        )
 
     def dual(self) -> Array | None:
         if math.isnan(self._certificate.gap):
             return None
         residual = weighted(self._descent.residual(), self._survey.design.weights)
         return residual * (self._certificate.factor * self._y_unit * self._weight_unit)
-
-    _certificate: Certificate
 
     def _penalty(self, lam: float) -> Floats:
         penalty = self._factors * (lam / self._y_unit / self._weight_unit)

@@ -117,9 +117,9 @@ class CompiledSparseMatrix(SparseMatrix):
 
 def lines(X: Any) -> Any:
     """The kernels' view of a CSR or CSC matrix whose pointers are known to be sound."""
-    data, indices = (np.require(array, requirements="CA") for array in (X.data, X.indices))
+    data, indices = (np.require(array, requirements=["C", "A"]) for array in (X.data, X.indices))
     length = X.shape[1] if X.format == "csr" else X.shape[0]
-    return _kernels.sparse.Lines(data, indices, np.require(X.indptr, np.intp, "CA"), length)
+    return _kernels.sparse.Lines(data, indices, np.require(X.indptr, np.intp, ["C", "A"]), length)
 
 
 def compressed(name: str, X: Any) -> Any:

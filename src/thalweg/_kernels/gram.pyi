@@ -1,0 +1,14 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._typing import Floats, Indices
+
+def gram(
+    X: NDArray[Any],
+    columns: Indices | None,
+    shift: Floats,
+    weights: Floats | None,
+    start: int,
+    y: Floats | None,
+) -> Floats: ...
