@@ -7,10 +7,15 @@ so callers look it up on each use, as in `_kernels.dense.gram(...)`.
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from . import thalweg_runtime, threads
 
-_MODULES: tuple[str, ...] = ()
+if TYPE_CHECKING:
+    from . import pointwise as pointwise
+    from . import quantile_huber as quantile_huber
+
+_MODULES = ("pointwise", "quantile_huber")
 # Level: the suffix of its builds, and the x86-64 level that they need.
 _BUILDS = {"baseline": ("baseline", 1), "x86-64-v3": ("v3", 3), "x86-64-v4": ("v4", 4)}
 

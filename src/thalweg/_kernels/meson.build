@@ -40,6 +40,8 @@ endif
 
 # Each of these is built once per level, as NAME_LEVEL.
 kernels = [
+  'pointwise',
+  'quantile_huber',
 ]
 
 foreach name : kernels

@@ -1,0 +1,199 @@
+"""Checks the arguments of a loss, and gives them a common number of axes."""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from math import nan, prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._typing import Array
+from .. import frames
+from ..convert import position, real_array
+from ..dispatch import HOST, Space, common_space, space_of
+from .formulas import LOSSES
+
+Shape: TypeAlias = tuple[int, ...]
+
+# Elements read at a time on a second look at the inputs: 32 kB in float64.
+_SLAB = 4096
+
+
+class Call(NamedTuple):
+    """A checked call. The arrays keep their dtypes, and have as many axes as the terms."""
+
+    name: str
+    space: Space
+    #: The target, the prediction and, for quantile_huber, the quantiles.
+    arrays: list[Array]
+    w: Array | None
+    #: A float on NumPy; elsewhere it may also be a 0-d array.
+    delta: Array
+    reduction: str
+    dtype: Any
+    #: The shape of the terms.
+    shape: Shape
+    #: The shapes that `arrays` came with.
+    given: list[Shape]
+
+    @property
+    def pairwise(self) -> bool:
+        """Whether each term is a sum over the last axis of the target."""
+        return self.name == "quantile_huber"
+
+    @property
+    def divisor(self) -> int:
+        return prod(self.shape) if self.reduction == "mean" else 1
+
+
+def check(name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str) -> Call:
+    """Check everything but the domain, which takes a pass over the data."""
+    if not isinstance(reduction, str) or reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', not {reduction!r}")
+    names = list(LOSSES[name].arguments)
+    named = dict(zip(names, values, strict=True))
+    if w is not None:
+        named["w"] = w
+    space = common_space(**named, delta=delta)
+    _check_labels(named)
+    dtype, converted = _convert(named, space)
+    arrays = [converted[key] for key in names]
+    given = [tuple(array.shape) for array in arrays]
+    if name == "quantile_huber":
+        shape = _pairwise_shape(*given)
+    else:
+        shape = _common_shape(names, given[0], given[1])
+    arrays = [
+        array if array.ndim == len(shape) else array[(None,) * (len(shape) - array.ndim) + (...,)]
+        for array in arrays
+    ]
+    if w is not None:
+        w = _weights(converted["w"], shape, space)
+    return Call(name, space, arrays, w, _delta(delta, space, dtype), reduction, dtype, shape, given)
+
+
+def _check_labels(named: dict[str, Any]) -> None:
+    labelled = [(name, value) for name, value in named.items() if frames.is_labelled(value)]
+    for (first, a), (second, b) in combinations(labelled, 2):
+        for kind, labels in (("index", frames.index), ("column", frames.column_names)):
+            left, right = labels(a), labels(b)
+            if left is None or right is None or (kind == "index" and left.equals(right)):
+                continue
+            if set(left) == set(right) and len(left) == len(right) and list(left) != list(right):
+                raise ValueError(
+                    f"{first} and {second} have the same {kind} labels in another order; "
+                    "align them, or pass plain arrays"
+                )
+
+
+def _convert(named: dict[str, Any], space: Space) -> tuple[Any, dict[str, Array]]:
+    """The working dtype, and the arguments as arrays of `space`.
+
+    Floating-point arrays choose the dtype. Integers, booleans, lists and Python numbers adapt.
+    """
+    xp = space.xp
+    arrays, adapting, floating = {}, [], []
+    for name, value in named.items():
+        if isinstance(value, (np.ndarray, np.generic) if space.is_numpy else ()) or space_of(value):
+            array = arrays[name] = real_array(name, value, space)
+            if (
+                array.dtype.kind == "f"
+                if space.is_numpy
+                else xp.isdtype(array.dtype, "real floating")
+            ):
+                floating.append(xp.finfo(array.dtype).bits)
+        else:
+            adapting.append(name)
+    if floating:
+        dtype = xp.float64 if max(floating) > 32 else xp.float32
+    else:
+        dtype = xp.__array_namespace_info__().default_dtypes(device=space.device)["real floating"]
+    for name in adapting:
+        host = real_array(name, named[name], HOST)
+        arrays[name] = space.asarray(np.array(host, dtype=np.float64), dtype)
+    return dtype, arrays
+
+
+def _common_shape(names: Sequence[str], y: Shape, p: Shape, unmatched: int = 0) -> Shape:
+    """The broadcast shape, but for the last `unmatched` axes, which are the prediction's."""
+    if not p:
+        return y[: len(y) - unmatched] + (1,) * unmatched
+    if not y or y == p:
+        return p
+    matched = list(zip(y, p, strict=False))[: len(p) - unmatched]
+    if len(y) != len(p) or any(a != b and 1 not in (a, b) for a, b in matched):
+        raise ValueError(
+            f"{names[0]} has shape {y} and {names[1]} has shape {p}; they need the same number "
+            f"of axes, each{' but the last' if unmatched else ''} of the same length or of length 1"
+        )
+    return tuple(a if b == 1 else b for a, b in matched) + p[len(matched) :]
+
+
+def _pairwise_shape(y: Shape, p: Shape, tau: Shape) -> Shape:
+    shape = _common_shape(("y_true", "y_pred"), y, p, unmatched=1)
+    fits = len(tau) == len(shape) and all(a in (1, b) for a, b in zip(tau, shape, strict=True))
+    if tau and not (tau[-1] == shape[-1] and (len(tau) == 1 or fits)):
+        raise ValueError(
+            f"quantiles has shape {tau}; it needs one entry per prediction, "
+            f"as {shape} or {shape[-1:]}"
+        )
+    return shape
+
+
+def _weights(w: Array, shape: Shape, space: Space) -> Array:
+    given = tuple(w.shape)
+    if given == shape:
+        return w
+    if given and (given[:1] != shape[:1] or any(length != 1 for length in given[1:])):
+        raise ValueError(
+            f"w has shape {given}, but the terms have shape {shape}; "
+            "it needs one entry per index of the leading axis, or one per term"
+        )
+    return space.xp.reshape(w, (*given[:1], *(1,) * len(shape))[: len(shape)])
+
+
+def _delta(delta: Any, space: Space, dtype: Any) -> Array:
+    on_host = space.is_numpy or space_of(delta) is None
+    if type(delta) is not float:
+        delta = real_array("delta", delta, HOST if on_host else space)
+        if delta.ndim:
+            raise ValueError(f"delta must be one number, but its shape is {tuple(delta.shape)}")
+    if not on_host:
+        delta = space.xp.astype(delta, dtype)
+        return space.xp.where(delta < 0, nan, delta)
+    if not delta >= 0:
+        raise ValueError(f"delta must be zero or positive, not {delta}")
+    return float(delta)
+
+
+def slabs(*arrays: NDArray[Any]) -> Iterator[Any]:
+    """Short float64 pieces of NumPy arrays that broadcast together, in C order."""
+    return np.nditer(
+        arrays,
+        flags=["buffered", "external_loop", "zerosize_ok"],
+        op_dtypes=[np.float64] * len(arrays),
+        order="C",
+        casting="same_kind",
+        buffersize=_SLAB,
+    )
+
+
+def check_domain(call: Call) -> None:
+    """Name the first entry of a NumPy argument that is outside its domain and has a weight."""
+    weights = np.broadcast_to(1.0 if call.w is None else call.w, call.shape)
+    arguments = LOSSES[call.name].arguments.items()
+    for (name, domain), array, given in zip(arguments, call.arrays, call.given, strict=True):
+        if domain is None:
+            continue
+        start = 0
+        for values, w in slabs(array, weights):
+            bad = np.flatnonzero(domain.outside(values) & (w != 0))
+            if bad.size:
+                term = np.unravel_index(start + bad[0], call.shape)
+                index = [i % n for i, n in zip(term[len(term) - len(given) :], given, strict=True)]
+                found = array.reshape(given)[tuple(index)]
+                raise ValueError(
+                    f"{name} must {domain.text}, but {position(name, index)} is {found!s}"
+                )
+            start += values.size

@@ -1,0 +1,25 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def evaluate(
+    name: str,
+    y: NDArray[Any],
+    p: NDArray[Any],
+    w: NDArray[Any] | None,
+    delta: float,
+    dtype: np.dtype[Any],
+    scale: float,
+    terms: NDArray[Any] | None,
+    gradient: NDArray[Any] | None,
+) -> float: ...
+def shortcut(
+    name: str,
+    y: object,
+    prediction: object,
+    w: object,
+    delta: object,
+    reduction: object,
+    grad: bool,
+) -> Any: ...
