@@ -255,14 +255,17 @@ def evaluate(
     return total_of(NAMES[name], y, p, w, delta, dtype.type_num, size, scale, terms, gradient)
 
 
-cdef inline bint matches(object value, cnp.ndarray p) noexcept:
-    """Whether this is an array of p's shape that leaves the result with p's type."""
+cdef inline bint matches(object value, cnp.ndarray p, int ndim) noexcept:
+    """Whether this is an array of shape p.shape[:ndim] that leaves the result with p's type."""
+    if not cnp.PyArray_CheckExact(value):
+        return False
+    cdef cnp.ndarray array = <cnp.ndarray>value
     return (
-        cnp.PyArray_CheckExact(value)
-        and cnp.PyArray_SAMESHAPE(<cnp.ndarray>value, p)
-        and (cnp.PyArray_TYPE(<cnp.ndarray>value) == cnp.PyArray_TYPE(p)
-             or cnp.PyArray_ISINTEGER(<cnp.ndarray>value)
-             or cnp.PyArray_TYPE(<cnp.ndarray>value) == cnp.NPY_BOOL)
+        array.ndim == ndim
+        and cnp.PyArray_CompareLists(array.shape, p.shape, ndim)
+        and (cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(p)
+             or cnp.PyArray_TYPE(array) == cnp.NPY_BOOL
+             or cnp.PyArray_ISINTEGER(array))
     )
 
 
@@ -272,7 +275,11 @@ def shortcut(name, y, prediction, w, delta, reduction, bint grad):
     if how == UNKNOWN or not (is_plain(prediction) and is_plain_delta(delta)):
         return None
     cdef cnp.ndarray p = <cnp.ndarray>prediction
-    if not (matches(y, p) and (w is None or matches(w, p))):
+    if not matches(y, p, p.ndim):
+        return None
+    if p.ndim > 1 and matches(w, p, 1):
+        w = w.reshape((-1,) + (1,) * (p.ndim - 1))
+    elif w is not None and not matches(w, p, p.ndim):
         return None
     cdef Py_ssize_t size = cnp.PyArray_SIZE(p)
     cdef double count = size if how == MEAN else 1

@@ -95,7 +95,7 @@ cdef void pairs(
     """The terms and slopes of TILE predictions."""
     cdef real term[TILE]
     cdef real slope[TILE]
-    cdef real d, distance, unit, pull
+    cdef real d, distance, clipped, unit, pull
     cdef Py_ssize_t i, j
     if m > RUN:
         j = (m // RUN + 1) // 2 * RUN
@@ -111,11 +111,12 @@ cdef void pairs(
         for i in range(TILE):
             d = y[j] - p[i]
             distance = magnitude(d)
-            # |H'(d)|/delta; and H(d)/delta = unit·(|d| − min(|d|, delta)/2).
+            clipped = delta if distance > delta else distance
+            # |H'(d)|/delta, so that H(d)/delta = unit·(|d| − clipped/2).
             unit = <real>1 if distance > delta else distance * inverse
             pull = unit * (tau[i] - <real>1 if d < 0 else tau[i])
             slope[i] -= pull
-            term[i] += magnitude(pull) * (distance - <real>0.5 * (delta if distance > delta else distance))
+            term[i] += magnitude(pull) * (distance - <real>0.5 * clipped)
     memcpy(terms, term, sizeof(term))
     memcpy(slopes, slope, sizeof(slope))
 
@@ -209,9 +210,9 @@ cdef double total_of(
     cnp.ndarray y, cnp.ndarray p, cnp.ndarray tau, cnp.ndarray w, double delta, double scale,
     cnp.ndarray terms, cnp.ndarray gradient,
 ) except? -1:
-    cdef Py_ssize_t m = width(y), n = width(p), size = cnp.PyArray_SIZE(p), rows = size // n
+    cdef Py_ssize_t m = width(y), n = width(p), size = cnp.PyArray_SIZE(p)
+    cdef Py_ssize_t target_rows = cnp.PyArray_SIZE(y) // m
     cdef bint single = cnp.PyArray_TYPE(p) == cnp.NPY_FLOAT
-    cdef bint shared_y = cnp.PyArray_SIZE(y) == m
 
     # Nanoseconds per term, by each method.
     cdef double vectors = <double>TILE * cnp.PyArray_ITEMSIZE(p) / VECTOR_BYTES
@@ -219,7 +220,7 @@ cdef double total_of(
         (TILE_NANOSECONDS + VECTOR_NANOSECONDS * vectors * m) * ((n - 1) // TILE + 1) / n
     )
     cdef double sorting = (
-        TARGET_NANOSECONDS * (1 + <double>m / (size if shared_y else n))
+        TARGET_NANOSECONDS * (1 + <double>m * target_rows / size)
         + SEARCH_NANOSECONDS * log2(m)
     )
     cdef bint sort = sorting < looping
@@ -229,7 +230,7 @@ cdef double total_of(
     if sort:
         # Each thread builds the tables of a row that it works on, so split only long rows.
         span = max(span, min(n, <Py_ssize_t>(32 * BLOCK)))
-        threads = <int>min(threads, max(rows, size // m))
+        threads = <int>min(threads, max(target_rows, size // m))
         y = cnp.PyArray_NewCopy(y, cnp.NPY_CORDER)
         cnp.PyArray_Sort(y, -1, cnp.NPY_QUICKSORT)
     if span > n:
@@ -243,7 +244,7 @@ cdef double total_of(
     cdef Job job = Job(
         single=single, delta=delta, inverse=1 / delta if delta else 0, scale=scale, m=m, n=n,
         size=size, span=span, y=data_of(y), p=data_of(p), tau=data_of(tau), w=data_of(w),
-        shared_y=shared_y, shared_tau=cnp.PyArray_SIZE(tau) < size,
+        shared_y=target_rows == 1, shared_tau=cnp.PyArray_SIZE(tau) < size,
         row_weights=w is not None and cnp.PyArray_SIZE(w) < size,
         terms=data_of(terms), gradient=data_of(gradient),
         totals=<double*>PyMem_RawMalloc(tasks * sizeof(double)), tables=NULL, tabulated=NULL,

@@ -36,13 +36,15 @@ cdef inline double add_block(const real* x, Py_ssize_t n) noexcept nogil:
     cdef real lanes[LANES]
     cdef Py_ssize_t i, k, whole = n // LANES
     cdef double rest = 0
+    for i in range(whole * LANES, n):
+        rest += x[i]
+    if whole == 0:
+        return rest
     for k in range(LANES):
         lanes[k] = 0
     for i in range(whole):
         for k in range(LANES):
             lanes[k] += x[i * LANES + k]
-    for i in range(whole * LANES, n):
-        rest += x[i]
     for k in range(16):
         lanes[k] += lanes[k + 16]
     for k in range(8):

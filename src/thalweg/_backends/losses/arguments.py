@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from math import nan, prod
+from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -70,21 +70,31 @@ def check(name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str) 
     ]
     if w is not None:
         w = _weights(converted["w"], shape, space)
-    return Call(name, space, arrays, w, _delta(delta, space, dtype), reduction, dtype, shape, given)
+    return Call(name, space, arrays, w, _delta(delta, space), reduction, dtype, shape, given)
 
 
 def _check_labels(named: dict[str, Any]) -> None:
-    labelled = [(name, value) for name, value in named.items() if frames.is_labelled(value)]
+    labelled = [
+        (name, value)
+        for name, value in named.items()
+        if not isinstance(value, np.ndarray) and frames.is_labelled(value)
+    ]
     for (first, a), (second, b) in combinations(labelled, 2):
         for kind, labels in (("index", frames.index), ("column", frames.column_names)):
-            left, right = labels(a), labels(b)
-            if left is None or right is None or (kind == "index" and left.equals(right)):
-                continue
-            if set(left) == set(right) and len(left) == len(right) and list(left) != list(right):
+            if _reordered(labels(a), labels(b)):
                 raise ValueError(
                     f"{first} and {second} have the same {kind} labels in another order; "
                     "align them, or pass plain arrays"
                 )
+
+
+def _reordered(left: Any, right: Any) -> bool:
+    """Whether two pandas indexes, or two tuples, differ in order alone."""
+    if left is None or right is None or len(left) != len(right):
+        return False
+    if isinstance(left, tuple):
+        return left != right and set(left) == set(right)
+    return not left.equals(right) and left.isin(right).all() and right.isin(left).all()
 
 
 def _convert(named: dict[str, Any], space: Space) -> tuple[Any, dict[str, Array]]:
@@ -93,25 +103,24 @@ def _convert(named: dict[str, Any], space: Space) -> tuple[Any, dict[str, Array]
     Floating-point arrays choose the dtype. Integers, booleans, lists and Python numbers adapt.
     """
     xp = space.xp
-    arrays, adapting, floating = {}, [], []
-    for name, value in named.items():
-        if isinstance(value, (np.ndarray, np.generic) if space.is_numpy else ()) or space_of(value):
-            array = arrays[name] = real_array(name, value, space)
-            if (
-                array.dtype.kind == "f"
-                if space.is_numpy
-                else xp.isdtype(array.dtype, "real floating")
-            ):
-                floating.append(xp.finfo(array.dtype).bits)
-        else:
-            adapting.append(name)
-    if floating:
-        dtype = xp.float64 if max(floating) > 32 else xp.float32
+    arrays = {
+        name: real_array(name, value, space)
+        for name, value in named.items()
+        if (space.is_numpy and isinstance(value, (np.ndarray, np.generic))) or space_of(value)
+    }
+    dtypes = {array.dtype for array in arrays.values()}
+    if space.is_numpy:  # as below, but several microseconds sooner
+        widths = [dtype.itemsize for dtype in dtypes if dtype.kind == "f"]
+        dtype = np.dtype(np.float64 if max(widths, default=8) > 4 else np.float32)
+    elif bits := [xp.finfo(dtype).bits for dtype in dtypes if xp.isdtype(dtype, "real floating")]:
+        dtype = xp.float64 if max(bits) > 32 else xp.float32
     else:
         dtype = xp.__array_namespace_info__().default_dtypes(device=space.device)["real floating"]
-    for name in adapting:
-        host = real_array(name, named[name], HOST)
-        arrays[name] = space.asarray(np.array(host, dtype=np.float64), dtype)
+    for name, value in named.items():
+        if name not in arrays:
+            with space.activate():
+                host = np.array(real_array(name, value, HOST), dtype=np.float64)
+                arrays[name] = space.asarray(host, dtype)
     return dtype, arrays
 
 
@@ -153,15 +162,14 @@ def _weights(w: Array, shape: Shape, space: Space) -> Array:
     return space.xp.reshape(w, (*given[:1], *(1,) * len(shape))[: len(shape)])
 
 
-def _delta(delta: Any, space: Space, dtype: Any) -> Array:
+def _delta(delta: Any, space: Space) -> Array:
     on_host = space.is_numpy or space_of(delta) is None
     if type(delta) is not float:
         delta = real_array("delta", delta, HOST if on_host else space)
         if delta.ndim:
             raise ValueError(f"delta must be one number, but its shape is {tuple(delta.shape)}")
     if not on_host:
-        delta = space.xp.astype(delta, dtype)
-        return space.xp.where(delta < 0, nan, delta)
+        return delta
     if not delta >= 0:
         raise ValueError(f"delta must be zero or positive, not {delta}")
     return float(delta)

@@ -19,7 +19,7 @@ def evaluate(call: Call, grad: bool) -> tuple[Array, Array | None]:
         return terms, gradient
     with np.errstate(all="ignore"):
         value = _without_overflow(call) if isinf(total) else total / call.divisor
-        return np.dtype(call.dtype).type(value), gradient
+        return call.dtype.type(value), gradient
 
 
 def _pointwise(call: Call, grad: bool) -> tuple[float, Array, Array]:
@@ -35,7 +35,7 @@ def _pointwise(call: Call, grad: bool) -> tuple[float, Array, Array]:
     if grad:
         gradient = np.empty(p.shape, call.dtype)
     total = _kernels.pointwise.evaluate(
-        call.name, y, p, w, call.delta, np.dtype(call.dtype), 1 / call.divisor, terms, gradient
+        call.name, y, p, w, call.delta, call.dtype, 1 / call.divisor, terms, gradient
     )
     back = [axes.index(i) for i in range(p.ndim)]
     return (
@@ -52,7 +52,7 @@ def _pairwise(call: Call, grad: bool) -> tuple[float, Array, Array]:
     def packed(array: NDArray[Any], rows: tuple[int, ...], width: int) -> NDArray[Any]:
         if array.shape != (*rows, width):
             array = np.broadcast_to(array, (*rows, width))
-        return np.require(array, call.dtype, "CA")
+        return np.require(array, call.dtype, ["C", "A"])
 
     def rows_of(array: NDArray[Any]) -> tuple[int, ...]:
         return array.shape[:-1] if prod(array.shape[:-1]) == 1 else batch
@@ -74,7 +74,7 @@ def _pairwise(call: Call, grad: bool) -> tuple[float, Array, Array]:
 
 def _without_overflow(call: Call) -> float:
     """The value again, in float64 and divided before it is added."""
-    wide = call._replace(dtype=np.float64, reduction="none")
+    wide = call._replace(dtype=np.dtype(np.float64), reduction="none")
     if call.pairwise:
         return np.sum(_pairwise(wide, False)[1] / call.divisor)
     sums = []

@@ -1,7 +1,8 @@
 """The losses on any array-API library. Nothing here branches on the data or leaves the device."""
 
 from collections.abc import Sequence
-from math import prod
+from math import nan, prod
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_lazy_array
@@ -23,13 +24,17 @@ def evaluate(call: Call, grad: bool) -> tuple[Array, Array | None]:
     with space.activate(), np.errstate(all="ignore"):
         arrays = [xp.astype(array, call.dtype, copy=False) for array in call.arrays]
         w = None if call.w is None else xp.astype(call.w, call.dtype, copy=False)
-        delta = space.asarray(call.delta, call.dtype) if type(call.delta) is float else call.delta
+        if isinstance(call.delta, float):
+            delta = space.asarray(call.delta, call.dtype)
+        else:  # an array, whose value could not be checked
+            delta = xp.astype(call.delta, call.dtype)
+            arrays[1] = arrays[1] * xp.where(delta >= 0, xp.ones_like(delta), nan)
         terms, slopes = (_pairwise if call.pairwise else _weighted)(call, arrays, w, delta, grad)
-        value = terms if call.reduction == "none" else reduce(call, terms)
+        value = terms if call.reduction == "none" else _reduce(call, terms)
         return value, to_prediction(call, slopes / float(call.divisor)) if grad else None
 
 
-def reduce(call: Call, terms: Array) -> Array:
+def _reduce(call: Call, terms: Array) -> Array:
     """The mean or the sum."""
     xp, divisor = call.space.xp, float(call.divisor)
     total = xp.sum(terms)
@@ -42,12 +47,17 @@ def reduce(call: Call, terms: Array) -> Array:
 def to_prediction(call: Call, slopes: Array) -> Array:
     """Add up the slopes along the axes where the prediction is broadcast."""
     xp = call.space.xp
-    axes = tuple(i for i, n in enumerate(call.arrays[1].shape) if n != call.shape[i])
-    if axes:
-        # NumPy adds pairwise only along the contiguous axis.
-        total = xp.sum(slopes, axis=axes, dtype=np.float64 if call.space.is_numpy else None)
-        slopes = xp.astype(total, call.dtype, copy=False)
+    summed = [i for i, n in enumerate(call.arrays[1].shape) if n != call.shape[i]]
+    if summed:
+        kept = [i for i in range(len(call.shape)) if i not in summed]
+        slopes = _sum_last(xp, xp.permute_dims(slopes, (*kept, *summed)), len(summed))
     return xp.reshape(slopes, call.given[1])
+
+
+def _sum_last(xp: Any, array: Array, count: int = 1) -> Array:
+    """Sum over the last axes. NumPy adds pairwise only in memory order, hence the flattening."""
+    shape = (*array.shape[:-count], prod(array.shape[-count:]))
+    return xp.sum(xp.reshape(xp.reshape(array, (prod(shape),)), shape), axis=-1)
 
 
 def _weighted(
@@ -81,7 +91,7 @@ def _pairwise(
     def over(start: int, stop: int) -> tuple[Array, Array]:
         if stop - start <= width:
             terms, slopes = _weighted(call, (y[..., start:stop], p, tau), w, delta, grad)
-            return xp.sum(terms, axis=-1), xp.sum(slopes, axis=-1) if grad else None
+            return _sum_last(xp, terms), _sum_last(xp, slopes) if grad else None
         # Halving keeps the rounding error logarithmic in the number of blocks.
         left, right = over(start, (start + stop) // 2), over((start + stop) // 2, stop)
         return left[0] + right[0], left[1] + right[1] if grad else None
