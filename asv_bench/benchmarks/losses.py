@@ -6,6 +6,8 @@ import thalweg as tw
 
 from .common import BACKENDS, bind, peak_bytes
 
+POINTWISE = ["mse", "huber", "logloss", "logloss_sign"]
+
 
 def inputs(name, shape, dtype):
     rng = np.random.default_rng(0)
@@ -25,21 +27,32 @@ class _Loss:
     def time_value_and_grad(self, *_):
         self.both()
 
-    def track_peak_value(self, *_):
-        return peak_bytes(self.value)
-
-    def track_peak_value_and_grad(self, *_):
+    def track_peak_bytes(self, *_):
         return peak_bytes(self.both)
 
-    track_peak_value.unit = track_peak_value_and_grad.unit = "bytes"
+    track_peak_bytes.unit = "bytes"
 
 
 class Pointwise(_Loss):
-    param_names = ("backend", "loss", "size")
-    params = (BACKENDS, ["mse", "huber", "logloss", "logloss_sign"], [256, 10**6])
+    param_names = ("backend", "loss")
+    params = (BACKENDS, POINTWISE)
 
-    def setup(self, backend, name, size):
-        self.prepare(backend, name, inputs(name, size, np.float32))
+    def setup(self, backend, name):
+        self.prepare(backend, name, inputs(name, 10**6, np.float32))
+
+
+class SmallBatch:
+    """The cost of a call on NumPy. `bind` is left out, since it would cost more than the loss."""
+
+    param_names = ("loss",)
+    params = (POINTWISE,)
+
+    def setup(self, name):
+        self.function = getattr(tw.losses, f"{name}_and_grad")
+        self.arrays = inputs(name, 256, np.float32)
+
+    def time_value_and_grad(self, name):
+        self.function(*self.arrays)
 
 
 class QuantileHuber(_Loss):
