@@ -1,5 +1,6 @@
 """Fast value losses and certified solvers for NumPy, SciPy sparse and array-API arrays."""
 
+from . import losses
 from ._backends.dispatch import use_backend
 from ._config import show_config
 from ._problems.lam_max import lam_max
@@ -13,6 +14,7 @@ __all__ = [
     "lam_max",
     "lasso",
     "lasso_path",
+    "losses",
     "show_config",
     "use_backend",
 ]

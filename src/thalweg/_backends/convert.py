@@ -22,6 +22,9 @@ def real_array(name: str, value: Any, space: Space) -> Array:
 
     Nothing is copied unless it must be, so the result must not be written to.
     """
+    plain = type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative
+    if plain and space.is_numpy:
+        return value
     if is_sparse(value):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
     home = space_of(value)

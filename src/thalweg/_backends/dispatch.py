@@ -105,7 +105,9 @@ def space_of(value: Any) -> Space | None:
     if is_sparse(value):
         return HOST if type(value).__module__.startswith("scipy") else space_of(value.data)
     if compat.is_array_api_obj(value):
-        return Space(compat.array_namespace(value), compat.device(value))
+        device = compat.device(value)
+        sharded = hasattr(device, "device_set")  # JAX places what is combined with such an array
+        return Space(compat.array_namespace(value), None if sharded else device)
     return HOST if hasattr(value, "__array__") else None
 
 

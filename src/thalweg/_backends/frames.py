@@ -46,9 +46,9 @@ def check_same_order(**labels: Any) -> None:
     for (first, a), (second, b) in combinations(given, 2):
         if _is(a, "pandas", "Index") and a.equals(b):  # quick, and the usual case
             continue
-        if list(a) != list(b) and Counter(a) == Counter(b):
+        if len(a) == len(b) and list(a) != list(b) and Counter(a) == Counter(b):
             raise ValueError(
-                f"{first} and {second} have the same labels in different orders; "
+                f"{first} and {second} have the same labels in another order; "
                 f"reorder {second}, or pass an array to match by position"
             )
 
@@ -64,6 +64,8 @@ def values(name: str, value: Any) -> NDArray[Any]:
                 f"{where} has dtype {dtype}; convert it to numbers in a unit you choose"
             )
     if not pandas:
+        return value.to_numpy()
+    if value.ndim == 1 and isinstance(value.dtype, np.dtype):
         return value.to_numpy()
     if not all(dtype.kind in "biuf" for dtype in dtypes):
         return value.to_numpy(dtype=object)

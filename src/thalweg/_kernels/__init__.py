@@ -1,29 +1,35 @@
 """The compiled loops, at the best instruction level that this CPU has.
 
-Each kernel module is built once per level. `select` binds one build to the module's plain name,
-so callers look it up on each use, as in `_kernels.dense.gram(...)`.
+Each kernel module is built once per level. The first use of its plain name loads the build for
+the current level, so callers look it up on each use, as in `_kernels.dense.matvec(...)`.
 """
 
 import os
 from importlib import import_module
 from importlib.util import find_spec
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import thalweg_runtime, threads
 
 if TYPE_CHECKING:
-    from . import active_set, dense, gram, optimality, sparse  # noqa: F401
+    from . import active_set as active_set
+    from . import dense as dense
+    from . import gram as gram
+    from . import optimality as optimality
+    from . import pointwise as pointwise
+    from . import quantile_huber as quantile_huber
+    from . import sparse as sparse
 
-_MODULES = ("active_set", "dense", "gram", "optimality", "sparse")
 # Level: the suffix of its builds, and the x86-64 level that they need.
 _BUILDS = {"baseline": ("baseline", 1), "x86-64-v3": ("v3", 3), "x86-64-v4": ("v4", 4)}
+_loaded: set[str] = set()
 
 #: The levels that were built and that this CPU can run, slowest first.
 LEVELS = tuple(
     name
     for name, (suffix, needs) in _BUILDS.items()
-    if needs <= thalweg_runtime.cpu_level()
-    and all(find_spec(f"{__name__}.{module}_{suffix}") for module in _MODULES)
+    if needs <= thalweg_runtime.cpu_level() and find_spec(f"{__name__}.dense_{suffix}")
 )
 level: str
 
@@ -33,9 +39,18 @@ def select(name: str) -> None:
     global level
     if name not in LEVELS:
         raise ValueError(f"THALWEG_SIMD is {name!r}; this machine can run {', '.join(LEVELS)}")
-    for module in _MODULES:
-        globals()[module] = import_module(f"{__name__}.{module}_{_BUILDS[name][0]}")
     level = name
+    while _loaded:
+        del globals()[_loaded.pop()]
+
+
+def __getattr__(name: str) -> ModuleType:
+    build = f"{__name__}.{name}_{_BUILDS[level][0]}"
+    if not find_spec(build):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = globals()[name] = import_module(build)
+    _loaded.add(name)
+    return module
 
 
 select(os.environ.get("THALWEG_SIMD") or LEVELS[-1])

@@ -62,8 +62,8 @@ cdef double newton_cost(Problem* P) noexcept nogil:
     for j in range(P.size):
         support += P.w[j] != 0
         changes += (P.w[j] != 0) != P.factored[j]
-    # A row of the factor takes support**2 / 2, in tiles that run four times as fast.
-    return support * (P.size + support * (1 + changes / 8))
+    # A row of the factor takes support**2 / 2, in tiles about twelve times as fast as a sweep.
+    return support * (P.size + support * (1 + changes / 24))
 
 
 cdef int minimise(Problem* P) except -1 nogil:
@@ -76,7 +76,7 @@ cdef int minimise(Problem* P) except -1 nogil:
         if moved == 0:
             return True
         spent += moved * P.size
-        if spent >= newton_cost(P) / 2:
+        if spent >= newton_cost(P):
             idle = 0 if newton_step(P) else idle + 1
             spent, steps = 0, steps + 1
     return False

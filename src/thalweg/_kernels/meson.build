@@ -46,6 +46,8 @@ kernels = [
   'dense',
   'gram',
   'optimality',
+  'pointwise',
+  'quantile_huber',
   'sparse',
 ]
 

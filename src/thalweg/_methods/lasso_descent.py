@@ -10,12 +10,12 @@ from .. import _kernels
 from .._backends.dispatch import HOST
 from .._typing import Array, Floats
 from .design import EPS, Survey
-from .working_set import T, WorkingSet
+from .working_set import WorkingSet
 
 # Continuation: far from its goal, the penalty falls by this factor in each iteration.
-CONTINUATION = 0.25
+CONTINUATION = 0.3
 # While more columns are sure to enter, the inner solve stops at this share of the worst violation.
-FORCING = 0.05
+FORCING = 0.02
 # The shares of `tol` that the inner solve and rounding may each use up.
 INNER_SHARE, ROUNDING_SHARE = 1 / 4, 1 / 16
 # Residuals within this many eps of the terms that form them count as zero...
@@ -23,7 +23,7 @@ RESIDUAL_EPS = 4
 # ...unless those terms exceed y by this factor: wild coefficients must not excuse themselves.
 MAX_CANCELLATION = 1e9
 # The relative error allowed in an objective that comes from the Gram matrix, not the residual.
-GRAM_OBJECTIVE_ERROR = 1e-11
+GRAM_OBJECTIVE_ERROR = 1e-10
 # Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
 MAX_CARRIED = 32
 # Iterations without progress before a stronger method is tried, or the solve is given up.
@@ -89,7 +89,7 @@ class LassoDescent:
         level = min(current.level, 1 / EPS) if self._on_path else 1.0
         best, idle = _Progress(current), 0
         while not current.converged:
-            level = 1.0 if self.set.has_whole_gram else max(1.0, level * T["ratio"])
+            level = 1.0 if self.set.has_whole_gram else max(1.0, level * CONTINUATION)
             if level > 1:
                 self._improve(level * penalty, self.certify(level * penalty), rough=True)
             else:
@@ -141,7 +141,7 @@ class LassoDescent:
         noise = INNER_SHARE * self.design.noise * math.sqrt(self.squares)
         tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise * block.reach)
         if rough:
-            tolerance = np.maximum(tolerance, T['forcing'] * current.violation * block.norms)
+            tolerance = np.maximum(tolerance, FORCING * current.violation * block.norms)
         w, step = self.set.solve(self.coef[columns], c, lam, tolerance, noise, self._positive)
         length, size = dot(np.abs(step), block.reach), self.size()
 

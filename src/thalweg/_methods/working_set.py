@@ -9,6 +9,10 @@ from .orthant_cg import OrthantCG
 
 # The fewest columns that are added to the support. Smaller sets save nothing per iteration.
 MIN_SPARE = 48
+# Otherwise they are this share of the support: fewer cost passes, and more cost Gram entries.
+MIN_GROWTH, MAX_GROWTH = 0.25, 0.6
+# A set whose Gram matrix costs this share of a pass over X is never too large.
+CHEAP_PASSES = 0.5
 # The Gram matrix, its new rows and its factor take about this many bytes for each entry.
 BYTES_PER_GRAM_ENTRY = 16
 # They may be as large as X, or this large if X is small.
@@ -71,13 +75,16 @@ class WorkingSet:
         if wanted == np.count_nonzero(own > 0):
             return False
         support = int(np.count_nonzero(own == np.inf))
-        # The set at most doubles the support. Near misses fill it, as they are the next to enter.
-        spare = min(
-            max(T["grow"] * support, MIN_SPARE),
-            max(T["viol"] * (wanted - support), T["near"] * support, MIN_SPARE),
-        )
-        self.assign(scores, support + int(spare))
+        # Near misses fill the spare places, as they are the next to enter.
+        spare = min(max(2 * (wanted - support), MIN_GROWTH * support), MAX_GROWTH * support)
+        self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))
         return wanted > len(self.columns)
+
+    def _cheap_size(self) -> float:
+        """How many columns like the present ones have a Gram matrix that costs little."""
+        X, block = self._design.matrix, self.block.matrix
+        ratio = CHEAP_PASSES * X.entries / max(block.gram_passes * block.entries, 1)
+        return min(len(self.columns) * ratio**0.5, X.shape[0] / 2)
 
     def assign(self, scores: Floats, size: int) -> None:
         """Make the set the `size` columns of highest score, less any of score -inf."""
@@ -139,8 +146,5 @@ class WorkingSet:
         factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
         price = matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
-        budget = T["cg"] * self._solves**0.5 + 2 * self._cg.products
+        budget = CG_PASSES * self._solves**0.5 + 2 * self._cg.products
         return not self.matrix_free and (self._insist or price <= budget)
-
-
-T = dict(grow=1, viol=1.5, near=0.25, cg=150, ratio=0.25, forcing=0.05)

@@ -1,13 +1,12 @@
 """The Lasso, for one lam or a path."""
 
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from .. import _inputs
-from .._backends.dispatch import common_space
 from .._results import Fit
-from .monitor import Callback, Monitor, share_done
+from .driver import Call, solve, solve_path
+from .monitor import Callback
 from .scaled_lasso import ScaledLasso
 
 
@@ -81,38 +80,9 @@ def lasso(
     >>> tw.lasso([[1, 0], [0, 1]], [3.0, 0.5], 1.0).coef
     array([2., 0.])
     """
-    home = common_space(X=X, y=y, sample_weight=sample_weight)
-    monitor = Monitor("lasso", max_iter, callback, verbose)
-    with monitor, home.activate(), np.errstate(all="ignore"):
-        lam = _inputs.non_negative("lam", lam)
-        data = _inputs.regression_data(X, y, sample_weight, home)
-        tol = _inputs.tolerance(tol, data)
-        problem = _prepare(data, penalty_weights, fit_intercept, positive, tol, solves=1)
-        if init is None:
-            problem.fit_free_columns()
-        else:
-            problem.start_from(_inputs.initial_coef(init, data), lam)
-        for n_iter, (objective, gap, converged) in enumerate(problem.iterate(lam), 1):
-            monitor.record(objective, gap, 1.0 if converged else share_done(objective, gap, tol))
-            if not monitor.proceed(n_iter, objective, gap):
-                break
-        point, dual = problem.point(), problem.dual()
-        if not converged:
-            monitor.warn("lasso", point.objective, point.gap, tol, n_iter)
-        return Fit(
-            problem="lasso",
-            coef=data.export(point.coef),
-            intercept=data.export(data.dtype(point.intercept)),
-            objective=point.objective,
-            gap=point.gap,
-            dual=None if dual is None else data.export(dual),
-            lam=lam,
-            converged=converged,
-            n_iter=n_iter,
-            method=problem.method,
-            history=monitor.history(),
-            feature_names=data.feature_names,
-        )
+    build = _builder(fit_intercept, penalty_weights, positive)
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
+    return solve("lasso", build, call, lam)
 
 
 def lasso_path(
@@ -159,51 +129,9 @@ def lasso_path(
     array([[2.  , 2.75],
            [0.  , 0.25]])
     """
-    home = common_space(X=X, y=y, sample_weight=sample_weight)
-    monitor = Monitor("lasso_path", max_iter, callback, verbose)
-    with monitor, home.activate(), np.errstate(all="ignore"):
-        grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else _inputs.lams(lams)
-        data = _inputs.regression_data(X, y, sample_weight, home)
-        tol = _inputs.tolerance(tol, data)
-        coefs = np.zeros((len(grid), data.X.shape[1]), data.dtype)
-        problem = _prepare(data, penalty_weights, fit_intercept, positive, tol, solves=len(grid))
-        top = problem.lam_max()
-        if lams is None:
-            grid = top * grid if top else np.zeros(1)
-        if init is not None:
-            problem.start_from(_inputs.initial_coef(init, data), float(grid.max()))
-
-        rows, missed = {}, []
-        for k in np.argsort(-grid, kind="stable"):
-            lam = float(grid[k])
-            for n_iter, (objective, gap, converged) in enumerate(problem.iterate(lam), 1):  # noqa: B007
-                if not monitor.proceed(n_iter, objective, gap):
-                    break
-            coefs[k], intercept, objective, gap = problem.point()
-            rows[k] = intercept, objective, gap, n_iter
-            monitor.record(objective, gap, len(rows) / len(grid))
-            if not converged or (monitor.interrupted and len(rows) < len(grid)):
-                missed.append((f"lasso_path at lam={lam:.6g}", objective, gap, tol, n_iter))
-            if monitor.interrupted:
-                break
-        if missed:
-            monitor.warn(*missed[0])
-
-        reached = sorted(rows)
-        intercepts, objectives, gaps, n_iters = np.array([rows[k] for k in reached]).T.copy()
-        return Fit(
-            problem="lasso_path",
-            coef=data.export((coefs if len(rows) == len(coefs) else coefs[reached]).T),
-            intercept=data.export(intercepts.astype(data.dtype)),
-            objective=objectives,
-            gap=gaps,
-            lam=grid[reached],
-            converged=not missed,
-            n_iter=n_iters.astype(int),
-            method=problem.method,
-            history=monitor.history(),
-            feature_names=data.feature_names,
-        )
+    build = _builder(fit_intercept, penalty_weights, positive)
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
+    return solve_path("lasso_path", build, call, lams, n_lams, lam_min_ratio)
 
 
 def lasso_lam_max(
@@ -215,26 +143,14 @@ def lasso_lam_max(
     penalty_weights: Any = None,
     positive: bool = False,
 ) -> float:
-    home = common_space(X=X, y=y, sample_weight=sample_weight)
-    with home.activate(), np.errstate(all="ignore"):
-        data = _inputs.regression_data(X, y, sample_weight, home)
-        tol = _inputs.DEFAULT_TOL
-        return _prepare(data, penalty_weights, fit_intercept, positive, tol, solves=0).lam_max()
+    with Call(X, y, sample_weight).checked() as (data, tol):
+        return _builder(fit_intercept, penalty_weights, positive)(data, tol, 0).lam_max()
 
 
-def _prepare(
-    data: _inputs.Data,
-    penalty_weights: Any,
-    fit_intercept: Any,
-    positive: Any,
-    tol: float,
-    solves: int,
-) -> ScaledLasso:
-    return ScaledLasso(
-        data,
-        _inputs.penalty_weights(penalty_weights, data),
+def _builder(fit_intercept: Any, penalty_weights: Any, positive: Any) -> partial[ScaledLasso]:
+    return partial(
+        ScaledLasso,
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
+        penalty_weights=penalty_weights,
         positive=_inputs.flag("positive", positive),
-        tol=tol,
-        solves=solves,
     )

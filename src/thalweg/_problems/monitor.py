@@ -65,22 +65,18 @@ class Monitor:
     def history(self) -> History:
         return History(*np.array(self._rows).T.copy())
 
-    def warn(self, subject: str, objective: float, gap: float, tol: float, n_iter: int) -> None:
-        """Say that a solve missed `tol`, the likely cause, and what to try."""
-        if self.interrupted:
+    def warn(self, shortfall: str, n_iter: int, cause: str | None = None) -> None:
+        """Say that a solve missed `tol`, with the likely cause and what to try."""
+        if cause is None and self.interrupted:
             cause = "The callback stopped it; pass the result as init to go on."
-        elif n_iter == self.max_iter:
-            cause = (
-                f"It reached max_iter={n_iter}; raise that, or pass the result as init to go on."
-            )
-        else:
+        elif cause is None and n_iter == self.max_iter:
+            cause = f"It reached max_iter={n_iter}; raise that, or go on from the result with init."
+        elif cause is None:
             cause = (
                 "It stopped making progress, most likely because columns are nearly collinear; "
                 "drop or combine them, or raise lam or tol."
             )
-        reached = f"{gap / objective:.1e}" if objective else "undefined"
-        message = f"{subject} did not converge: gap / objective is {reached}, and tol is {tol:g}."
-        warnings.warn(f"{message} {cause}", ConvergenceWarning, stacklevel=_caller_level())
+        warnings.warn(f"{shortfall} {cause}", ConvergenceWarning, stacklevel=_caller_level())
 
 
 def share_done(objective: float, gap: float, tol: float) -> float:

@@ -1,0 +1,176 @@
+"""Runs any convex problem for one lam or a path: options in, `Fit` out."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .. import _inputs
+from .._backends.dispatch import common_space
+from .._inputs import Data
+from .._results import Fit
+from .._typing import Array, Floats
+from .monitor import Callback, Monitor, share_done
+
+
+class Step(NamedTuple):
+    """The state after an outer iteration, in the caller's units."""
+
+    objective: float
+    gap: float
+    converged: bool
+    cause: str | None = None  #: if the problem knows why it cannot converge, and what to try
+
+
+class Point(NamedTuple):
+    """A solution, with `coef` and `intercept` rounded as the caller gets them."""
+
+    coef: Floats
+    intercept: float
+    objective: float
+    gap: float
+    fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
+
+
+class Problem(Protocol):
+    """A problem that has its data, and keeps its latest iterate from one lam to the next."""
+
+    @property
+    def method(self) -> str: ...
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        """Prepare for a first solve at `lam`, from the caller's coefficients if there are any."""
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        """At least one step. It ends when the last has converged, or when it can do no more."""
+
+    def point(self) -> Point: ...
+
+    def dual(self) -> Array | None: ...
+
+
+class PathProblem(Problem, Protocol):
+    def lam_max(self) -> float:
+        """Go to the top of the path, and return its lam."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that all convex problems share, as the caller gave them."""
+
+    X: Any
+    y: Any
+    sample_weight: Any = None
+    tol: Any = None
+    max_iter: Any = None
+    init: Any = None
+    callback: Callback | None = None
+    verbose: Any = False
+
+    @contextmanager
+    def checked(self) -> Iterator[tuple[Data, float]]:
+        """The data and `tol`, inside the context in which they must be worked on."""
+        home = common_space(X=self.X, y=self.y, sample_weight=self.sample_weight)
+        # Overflow and NaN are looked for where they matter, and named there.
+        with home.activate(), np.errstate(all="ignore"):
+            data = _inputs.regression_data(self.X, self.y, self.sample_weight, home)
+            yield data, _inputs.tolerance(self.tol, data)
+
+    def monitor(self, name: str) -> Monitor:
+        return Monitor(name, self.max_iter, self.callback, self.verbose)
+
+    def start(self, data: Data) -> Floats | None:
+        return None if self.init is None else _inputs.initial_coef(self.init, data)
+
+
+def solve(name: str, build: Callable[[Data, float], Problem], call: Call, lam: Any) -> Fit:
+    """One solve. `build` makes the problem from the data and `tol`."""
+    lam = _inputs.non_negative("lam", lam)
+    with call.monitor(name) as monitor, call.checked() as (data, tol):
+        problem = build(data, tol)
+        problem.start(call.start(data), lam)
+        for n_iter, step in enumerate(problem.iterate(lam), 1):
+            done = 1.0 if step.converged else share_done(step.objective, step.gap, tol)
+            monitor.record(step.objective, step.gap, done)
+            if not monitor.proceed(n_iter, step.objective, step.gap):
+                break
+        point, dual = problem.point(), problem.dual()
+        if not step.converged:
+            monitor.warn(_shortfall(name, point, tol), n_iter, step.cause)
+        return Fit(
+            problem=name,
+            coef=data.export(point.coef),
+            intercept=data.export(data.dtype(point.intercept)),
+            objective=point.objective,
+            gap=point.gap,
+            dual=None if dual is None else data.export(dual),
+            lam=lam,
+            converged=step.converged,
+            n_iter=n_iter,
+            method=problem.method,
+            history=monitor.history(),
+            feature_names=data.feature_names,
+            **point.fields,
+        )
+
+
+def solve_path(
+    name: str,
+    build: Callable[[Data, float, int], PathProblem],
+    call: Call,
+    lams: Any,
+    n_lams: Any,
+    lam_min_ratio: Any,
+) -> Fit:
+    """A path, from its largest lam down. `build` is also told how many solves to expect."""
+    grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else _inputs.lams(lams)
+    with call.monitor(name) as monitor, call.checked() as (data, tol):
+        coefs = np.zeros((len(grid), data.X.shape[1]), data.dtype)
+        problem = build(data, tol, len(grid))
+        if lams is None:
+            top = problem.lam_max()
+            grid = top * grid if top else np.zeros(1)
+        problem.start(call.start(data), float(grid.max()))
+
+        rows, misses = {}, []
+        for k in np.argsort(-grid, kind="stable").tolist():
+            for n_iter, step in enumerate(problem.iterate(float(grid[k])), 1):
+                if not monitor.proceed(n_iter, step.objective, step.gap):
+                    break
+            point = problem.point()
+            coefs[k], rows[k] = point.coef, (point.intercept, point.objective, point.gap, n_iter)
+            monitor.record(point.objective, point.gap, len(rows) / len(grid))
+            if not step.converged:
+                subject = f"{name} at lam={grid[k]:.6g}"
+                misses.append((_shortfall(subject, point, tol), n_iter, step.cause))
+            elif monitor.interrupted and len(rows) < len(grid):
+                misses.append((f"{name} ended at lam={grid[k]:.6g}.", n_iter, None))
+            if monitor.interrupted:
+                break
+        if misses:
+            monitor.warn(*misses[-1 if monitor.interrupted else 0])
+
+        reached = sorted(rows)
+        intercepts, objectives, gaps, n_iters = np.array([rows[k] for k in reached]).T.copy()
+        return Fit(
+            problem=name,
+            coef=data.export((coefs if len(rows) == len(coefs) else coefs[reached]).T),
+            intercept=data.export(intercepts.astype(data.dtype)),
+            objective=objectives,
+            gap=gaps,
+            lam=grid[reached],
+            converged=not misses,
+            n_iter=n_iters.astype(int),
+            method=problem.method,
+            history=monitor.history(),
+            feature_names=data.feature_names,
+            **point.fields,
+        )
+
+
+def _shortfall(subject: str, point: Point, tol: float) -> str:
+    reached = f"{point.gap / point.objective:.1e}" if point.objective else "undefined"
+    return f"{subject} did not converge: gap / objective is {reached}, and tol is {tol:g}."
