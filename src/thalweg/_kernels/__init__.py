@@ -15,6 +15,7 @@ from . import thalweg_runtime, threads
 if TYPE_CHECKING:
     from . import active_set as active_set
     from . import dense as dense
+    from . import factor as factor
     from . import gram as gram
     from . import optimality as optimality
     from . import pointwise as pointwise

@@ -38,15 +38,22 @@ cdef inline void backward(Factor* L, double* x) noexcept nogil:
 
 cdef inline void forward_tile(Factor* L, double** right, double** x) noexcept nogil:
     """Solve L x[a] = right[a] for TILE_ROWS vectors, with one read of L. They start as zeros."""
+    forward_span(L, right, x, 0, L.size)
+
+
+cdef inline void forward_span(
+    Factor* L, double** right, double** x, Py_ssize_t i, Py_ssize_t stop
+) noexcept nogil:
+    """Entries i to `stop` of `forward_tile`. Those before are in place, and the rest are zeros."""
     cdef double* rows[TILE_COLUMNS]
     cdef double tile[TILE_ROWS * TILE_COLUMNS]
     cdef double value
-    cdef Py_ssize_t i = 0, a, b, c
-    while i < L.size:
+    cdef Py_ssize_t a, b, c
+    while i < stop:
         for b in range(TILE_COLUMNS):
-            rows[b] = row(L, min(i + b, L.size - 1))
+            rows[b] = row(L, min(i + b, stop - 1))
         dot_tile(x, rows, padded(i), tile)
-        for b in range(min(TILE_COLUMNS, L.size - i)):
+        for b in range(min(TILE_COLUMNS, stop - i)):
             for a in range(TILE_ROWS):
                 value = right[a][i + b] - tile[a * TILE_COLUMNS + b]
                 for c in range(b):

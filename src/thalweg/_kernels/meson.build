@@ -44,6 +44,7 @@ endif
 kernels = [
   'active_set',
   'dense',
+  'factor',
   'gram',
   'optimality',
   'pointwise',

@@ -1,0 +1,38 @@
+"""The host Cholesky factor, against LAPACK."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from thalweg import _kernels
+
+
+@pytest.mark.parametrize("size", [0, 1, 5, 48, 49, 203])
+@pytest.mark.parametrize("count", [(), (1,), (7,)])
+def test_solves_match_lapack(level, rng, size, count):
+    root = rng.normal(size=(size, 2 * size))
+    A, b = root @ root.T, rng.normal(size=(*count, size))
+    factor, L = _kernels.factor.Cholesky(np.tril(A)), np.linalg.cholesky(A)
+    assert factor.rank == size
+    assert_allclose(factor.pivots, L.diagonal() ** 2 / A.diagonal())
+    for solve, matrix in [(factor.solve, A), (factor.forward, L), (factor.backward, L.T)]:
+        assert_allclose(solve(b), np.linalg.solve(matrix, b.T).T, atol=1e-13)
+
+
+def test_dependent_variables_are_left_out_in_any_units(level, rng):
+    X = rng.normal(size=(300, 100))
+    X[:, 3], X[:, 70] = 0, X[:, 1] - X[:, 60]
+    units = 10.0 ** rng.integers(-30, 30, 100)
+    X, y, kept = X * units, rng.normal(size=300), np.delete(np.arange(100), [3, 70])
+    factor = _kernels.factor.Cholesky(X.T @ X, 1e-12)
+    expected = np.zeros(100)
+    expected[kept] = np.linalg.lstsq((X / units)[:, kept], y)[0] / units[kept]
+    assert factor.rank == 98
+    assert_allclose(factor.solve(X.T @ y), expected, rtol=1e-9)
+
+
+def test_wrong_shapes_are_refused():
+    with pytest.raises(ValueError, match="square"):
+        _kernels.factor.Cholesky(np.ones((3, 2)))
+    with pytest.raises(ValueError, match="do not fit"):
+        _kernels.factor.Cholesky(np.eye(3)).solve(np.ones(2))
