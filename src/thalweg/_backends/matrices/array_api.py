@@ -38,6 +38,13 @@ class ArrayApiMatrix(Matrix):
         source = columns if self._columns is None else self._columns[columns]
         return type(self)(self._X, self.space, source, self.shift[columns])
 
+    def take_rows(self, rows: Array) -> Self:
+        xp = self.space.xp
+        X = xp.take(self._X, rows, axis=0)
+        if self._columns is not None:
+            X = xp.take(X, self.space.asarray(self._columns), axis=1)
+        return type(self)(X, self.space, None, self.shift)
+
     def shifted(self, shift: Floats, weights: Array | None) -> Self:
         return type(self)(self._X, self.space, self._columns, self.shift + shift)
 

@@ -51,6 +51,10 @@ class Matrix(ABC):
         """These distinct columns, in this order."""
 
     @abstractmethod
+    def take_rows(self, rows: Array) -> Self:
+        """A compact copy of these distinct rows, in this order. `rows` is an array of `space`."""
+
+    @abstractmethod
     def shifted(self, shift: Floats, weights: Array | None) -> Self:
         """X - shift. Rows of zero weight may be left as they are."""
 

@@ -1,15 +1,28 @@
 """A C- or Fortran-contiguous NumPy matrix, served by the Cython kernels."""
 
+from typing import Self
+
 import numpy as np
 
 from ... import _kernels
-from ..._typing import Floats
+from ..._typing import Floats, Indices
 from .array_api import ArrayApiMatrix
 from .base import Moments, weighted
 
 
 class NumpyMatrix(ArrayApiMatrix):
     name = "Cython dense"
+
+    def take_rows(self, rows: Indices) -> Self:
+        # The copy keeps the layout, so that it is read and written along the same lines.
+        by_rows = not self._X.flags.f_contiguous
+        if self._columns is None:
+            X = self._X.take(rows, axis=0) if by_rows else self._X.T.take(rows, axis=1).T
+        elif by_rows:
+            X = self._X[rows[:, None], self._columns]
+        else:
+            X = self._X.T[self._columns[:, None], rows].T
+        return type(self)(X, self.space, None, self.shift)
 
     def matvec(self, w: Floats) -> Floats:
         return _kernels.dense.matvec(self._X, self._columns, self.shift, w)

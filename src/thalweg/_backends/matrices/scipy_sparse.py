@@ -33,6 +33,9 @@ class SparseMatrix(Matrix):
     def take(self, columns: Indices) -> Self:
         return type(self)(self._X[:, columns], self.shift[columns])
 
+    def take_rows(self, rows: Indices) -> Self:
+        return type(self)(self._X[rows].tocsr(), self.shift)
+
     def shifted(self, shift: Floats, weights: Floats | None) -> Self:
         """This fills in the shifted columns, so it is meant for those that are nearly full."""
         if not shift.any():
