@@ -46,6 +46,10 @@ class Design:
         """A generous rounding error for the product of two unit vectors of length n."""
         return EPS * (64 + math.sqrt(self.matrix.shape[0]) / 8)
 
+    @property
+    def max_rank(self) -> int:
+        return self.matrix.shape[0]
+
     def take(self, columns: Indices) -> Self:
         mean = None if self.mean is None else self.mean[columns]
         part = self.matrix.take(columns)

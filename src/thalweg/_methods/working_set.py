@@ -40,7 +40,7 @@ class WorkingSet:
     badly conditioned problem soon gets one.
     """
 
-    def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
+    def __init__(self, design: Design, gram: Floats | None, solves: float) -> None:
         self._design, self._solves = design, solves
         self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
@@ -91,6 +91,9 @@ class WorkingSet:
         chosen = scores > -np.inf
         if size < len(scores):
             chosen[np.argpartition(scores, -size)[:-size]] = False
+        if self._active is None and chosen.all():
+            self.columns, self.block = np.arange(len(chosen)), self._design
+            return
         kept = np.flatnonzero(chosen[self.columns])
         chosen[self.columns] = False
         self.columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
@@ -101,12 +104,30 @@ class WorkingSet:
         else:
             self._active = None
 
+    def drop_gram(self) -> None:
+        """Forget the Gram matrix before a `reweight`, so that `choose` does not extend it."""
+        self._active = None
+
+    def wants_gram(self) -> bool:
+        """Whether the next solve would form a Gram matrix if it had none."""
+        return self._gram_pays(0)
+
+    def reweight(self, block: Design, gram: Floats | None) -> None:
+        """Go on with the same columns under other row weights, and their Gram matrix if known."""
+        self.block, self._active = block, None
+        self._cg.products //= 2  # a Gram matrix now serves only until the next change of weights
+        if gram is not None:
+            self._active = _kernels.active_set.ActiveSet(block.max_rank)
+            self._active.update(self.columns[:0], gram)
+            if self._use_root:
+                self._active.use_root(block.root())
+
     def solve(
         self, w: Floats, c: Floats, lam: Floats, tolerance: Floats, noise: float, positive: bool
     ) -> tuple[Floats, Floats]:
         """Minimise d'Gd/2 - c'd + sum(lam * |w + d|); return w + d and d."""
         if self._active is None and self._gram_pays(0):
-            self._active = _kernels.active_set.ActiveSet(self.block.matrix.shape[0])
+            self._active = _kernels.active_set.ActiveSet(self.block.max_rank)
             self._extend(self.columns[:0])
         # The QR route turns rounding into long steps, which leave rounding of their own in the
         # well-determined directions. CG removes that without another long step, so they take turns.
