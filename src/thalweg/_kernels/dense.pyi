@@ -4,7 +4,9 @@ from numpy.typing import NDArray
 
 from .._typing import Floats, Indices
 
-def matvec(X: NDArray[Any], columns: Indices | None, shift: Floats, w: Floats) -> Floats: ...
+def matvec(
+    X: NDArray[Any], columns: Indices | None, shift: Floats, w: Floats, squared: bool = False
+) -> Floats: ...
 def rmatvec(X: NDArray[Any], columns: Indices | None, shift: Floats, r: Floats) -> Floats: ...
 def moments(
     X: NDArray[Any], columns: Indices | None, shift: Floats, r: Floats, weights: Floats | None

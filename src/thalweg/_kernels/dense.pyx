@@ -27,17 +27,19 @@ cdef struct Job:
     View X
     const double* vector
     const double* weights
-    bint moments
+    bint moments, squared
     double* out
     Py_ssize_t height, width  # of one task's block
 
 
-cdef void add_columns(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
+cdef inline void add_columns(
+    Job* job, const real* X, Py_ssize_t top, Py_ssize_t n, bint squared
+) noexcept nogil:
     cdef const real* x[GROUP]
     cdef double w[GROUP]
     cdef double c[GROUP]
     cdef double* out = job.out + top
-    cdef double value
+    cdef double value, entry
     cdef Py_ssize_t i, j = 0, g, count
     while j < job.X.p:
         count = 0
@@ -53,13 +55,18 @@ cdef void add_columns(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noe
         for i in range(n):
             value = out[i]
             for g in range(GROUP):
-                value += (x[g][i] - c[g]) * w[g]
+                entry = x[g][i] - c[g]
+                value += (entry * entry if squared else entry) * w[g]
             out[i] = value
 
 
-cdef void dot_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
+cdef inline void dot_rows(
+    Job* job, const real* X, Py_ssize_t top, Py_ssize_t n, bint squared
+) noexcept nogil:
     cdef const real* x[GROUP]
     cdef vec lanes[GROUP]
+    cdef vec entries
+    cdef double entry
     cdef double sums[GROUP]
     cdef const double* w = job.vector
     cdef const double* c = job.X.shift
@@ -72,33 +79,44 @@ cdef void dot_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexce
         j = 0
         while job.X.columns == NULL and j + LANES <= p:
             for g in range(GROUP):
-                lanes[g] += (load(x[g] + j) - load(c + j)) * load(w + j)
+                entries = load(x[g] + j) - load(c + j)
+                lanes[g] += (entries * entries if squared else entries) * load(w + j)
             j += LANES
         for j in range(j, p):
             column = source(&job.X, j)
             for g in range(GROUP):
-                sums[g] += (x[g][column] - c[j]) * w[j]
+                entry = x[g][column] - c[j]
+                sums[g] += (entry * entry if squared else entry) * w[j]
         for g in range(GROUP):
             job.out[min(i + g, top + n - 1)] = sums[g] + total(lanes[g])
+
+
+cdef void multiply_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
+    if job.X.by_rows and job.squared:
+        dot_rows(job, X, top, n, True)
+    elif job.X.by_rows:
+        dot_rows(job, X, top, n, False)
+    elif job.squared:
+        add_columns(job, X, top, n, True)
+    else:
+        add_columns(job, X, top, n, False)
 
 
 cdef void matvec_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef Py_ssize_t top = index * job.height, n = min(job.height, job.X.n - top)
-    if job.X.by_rows and job.X.single:
-        dot_rows(job, <const float*>job.X.data, top, n)
-    elif job.X.by_rows:
-        dot_rows(job, <const double*>job.X.data, top, n)
-    elif job.X.single:
-        add_columns(job, <const float*>job.X.data, top, n)
+    if job.X.single:
+        multiply_rows(job, <const float*>job.X.data, top, n)
     else:
-        add_columns(job, <const double*>job.X.data, top, n)
+        multiply_rows(job, <const double*>job.X.data, top, n)
 
 
-def matvec(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray w):
-    """(X[:, columns] - shift) @ w."""
+def matvec(
+    cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray w, bint squared=False
+):
+    """Z @ w or Z**2 @ w, for Z = X[:, columns] - shift."""
     cdef Job job
-    job.X = view(X, columns, shift)
+    job.X, job.squared = view(X, columns, shift), squared
     out = np.zeros(job.X.n)
     job.vector, job.out = doubles(w), doubles(out)
     cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * job.X.n * job.X.p)

@@ -1,7 +1,8 @@
 """Rows of the weighted Gram matrix of a dense matrix.
 
 Each band of rows is packed column by column, which is also where it is gathered, shifted, weighted
-and widened to float64. BLAS would need all of that done to a copy first.
+and widened to float64. BLAS would need all of that done to a copy first. Rows of zero weight are
+skipped, so a sample of the rows needs no copy either.
 """
 
 import numpy as np
@@ -38,6 +39,7 @@ cdef double NANOSECONDS_PER_PRODUCT = 0.03
 cdef struct Job:
     View X
     const double* weights
+    const Py_ssize_t* rows  # NULL for all; X.n counts the rows that are used
     const double* y  # if given, the ones and y follow the columns of X
     Py_ssize_t start, size  # the rows wanted are start to size
     Py_ssize_t stride  # between packed columns
@@ -46,38 +48,45 @@ cdef struct Job:
     double* out
 
 
+cdef inline Py_ssize_t row(Job* job, Py_ssize_t i) noexcept nogil:
+    return i if job.rows == NULL else job.rows[i]
+
+
 cdef void pack(
     Job* job, const real* X, Py_ssize_t top, Py_ssize_t left, Py_ssize_t right, double* packed
 ) noexcept nogil:
     cdef Py_ssize_t i, j, g, n = min(BAND, job.X.n - top), stride = job.X.stride
-    cdef Py_ssize_t done = 0, stop = min(right, job.X.p)
+    cdef Py_ssize_t column, done = 0, stop = min(right, job.X.p)
     cdef const real* x
     cdef double* to
     cdef double c
     cdef double roots[BAND]
+    cdef const real* starts[8]
     if job.X.by_rows:
         done = n - n % 8
         for i in range(0, done, 8):  # eight rows fill one cache line of each packed column
+            for g in range(8):
+                starts[g] = X + row(job, top + i + g) * stride
             for j in range(left, stop):
-                x, c = X + (top + i) * stride + source(&job.X, j), job.X.shift[j]
+                column, c = source(&job.X, j), job.X.shift[j]
                 to = packed + j * job.stride + i
                 for g in range(8):
-                    to[g] = x[g * stride] - c
+                    to[g] = starts[g][column] - c
     if job.weights != NULL:
         for i in range(n):
-            roots[i] = sqrt(job.weights[top + i])
+            roots[i] = sqrt(job.weights[row(job, top + i)])
     for j in range(left, right):
         to = packed + j * job.stride
         if j >= job.X.p:
             for i in range(n):
-                to[i] = 1 if j == job.X.p else job.y[top + i]
+                to[i] = 1 if j == job.X.p else job.y[row(job, top + i)]
         elif job.X.by_rows:
             for i in range(done, n):
-                to[i] = X[(top + i) * stride + source(&job.X, j)] - job.X.shift[j]
+                to[i] = X[row(job, top + i) * stride + source(&job.X, j)] - job.X.shift[j]
         else:
-            x, c = X + source(&job.X, j) * stride + top, job.X.shift[j]
+            x, c = X + source(&job.X, j) * stride, job.X.shift[j]
             for i in range(n):
-                to[i] = x[i] - c
+                to[i] = x[row(job, top + i)] - c
         if job.weights != NULL:
             for i in range(n):
                 to[i] *= roots[i]
@@ -150,6 +159,10 @@ def gram(
     """Z[:, start:].T @ diag(weights) @ Z, for Z = X[:, columns] - shift, or [Z, 1, y] given y."""
     cdef Job job
     job.X, job.weights, job.y = view(X, columns, shift), doubles(weights), doubles(y)
+    job.rows = NULL
+    if weights is not None and not weights.all() and weights.any():
+        rows = np.flatnonzero(weights != 0)
+        job.rows, job.X.n = <Py_ssize_t*>cnp.PyArray_DATA(rows), len(rows)
     job.start, job.size = start, job.X.p + (0 if y is None else 2)
     # The spare cache line keeps the columns from falling into the same cache sets.
     job.stride = padded(min(BAND, job.X.n)) + 8

@@ -75,6 +75,10 @@ class ArrayApiMatrix(Matrix):
     def rmatvec(self, r: Array) -> Floats:
         return self._host(sum(r[rows] @ block for rows, block in self._blocks()))
 
+    def row_squares(self, factors: Floats) -> Array:
+        vector = self.space.asarray(factors)
+        return self.space.xp.concat([(block * block) @ vector for _, block in self._blocks()])
+
     def moments(self, y: Array, weights: Array | None) -> Moments:
         xp, total = self.space.xp, 0.0
         for rows, block in self._blocks():

@@ -79,6 +79,10 @@ class Matrix(ABC):
         """X.T @ r."""
 
     @abstractmethod
+    def row_squares(self, factors: Floats) -> Array:
+        """X**2 @ factors."""
+
+    @abstractmethod
     def moments(self, y: Array, weights: Array | None) -> Moments:
         """The column statistics, without the Gram matrix."""
 

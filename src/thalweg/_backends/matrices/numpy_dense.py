@@ -30,6 +30,9 @@ class NumpyMatrix(ArrayApiMatrix):
     def rmatvec(self, r: Floats) -> Floats:
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
 
+    def row_squares(self, factors: Floats) -> Floats:
+        return _kernels.dense.matvec(self._X, self._columns, self.shift, factors, True)
+
     def moments(self, y: Floats, weights: Floats | None) -> Moments:
         r = weighted(y, weights)
         return Moments(*_kernels.dense.moments(self._X, self._columns, self.shift, r, weights))

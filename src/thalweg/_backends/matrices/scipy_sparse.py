@@ -59,6 +59,9 @@ class SparseMatrix(Matrix):
     def rmatvec(self, r: Floats) -> Floats:
         return self._X.T @ r
 
+    def row_squares(self, factors: Floats) -> Floats:
+        return self._with(np.square(self._X.data, dtype=np.float64)) @ factors
+
     def moments(self, y: Floats, weights: Floats | None) -> Moments:
         s = np.ones(self.shape[0]) if weights is None else weights
         X = self._with(self._X.data.astype(np.float64, copy=False))
@@ -106,6 +109,10 @@ class CompiledSparseMatrix(SparseMatrix):
 
     def rmatvec(self, r: Floats) -> Floats:
         return self._lines.scatter(r) if self._by_rows else self._lines.gather(r)
+
+    def row_squares(self, factors: Floats) -> Floats:
+        # The last of the moments, with the roles of rows and columns exchanged.
+        return self._lines.moments(factors, factors, not self._by_rows)[2]
 
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
         return self._lines.normal(v, weights) if self._by_rows else super().normal(v, weights)
