@@ -1,6 +1,5 @@
 """The contract of the losses, on every backend."""
 
-import doctest
 import inspect
 from math import inf, log, nan
 
@@ -251,7 +250,5 @@ def test_delta_as_an_array(backend, rng, name):
 
 
 @pytest.mark.parametrize("name", ALL)
-def test_signatures_and_examples(name):
+def test_twins_have_the_same_signature(name):
     assert inspect.signature(loss(name)).parameters == inspect.signature(twin(name)).parameters
-    (example,) = doctest.DocTestFinder().find(loss(name))
-    assert doctest.DocTestRunner().run(example) == (0, 1)

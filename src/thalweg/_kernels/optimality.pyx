@@ -42,7 +42,7 @@ def review(
     cdef const double* lam = doubles(penalty)
     cdef const double* norm = doubles(norms)
     cdef const double* size = doubles(reach)
-    cdef double least, pull, factor = 1, value = 0, gap = 0, worst = 0, level = 1
+    cdef double pull, factor = 1, value = 0, gap = 0, worst = 0, level = 1
     with nogil:
         for j in range(p):
             pull = c[j] if positive else fabs(c[j])
@@ -50,14 +50,14 @@ def review(
         for j in range(p):
             if score[j] > 0:
                 worst = max(worst, score[j])
-                level = max(level, fabs(c[j]) / lam[j] if lam[j] > 0 else 1)
-                factor = min(factor, (lam[j] + slack(lam[j], size[j], noise, share)) / fabs(c[j]))
+                pull = fabs(c[j]) - slack(lam[j], size[j], noise, share)
+                factor = min(factor, lam[j] / pull)
+                level = max(level, pull / lam[j] if lam[j] > 0 else 1)
         for j in range(p):
             if w[j] != 0:
-                least = lam[j] - slack(lam[j], size[j], noise, share)
-                pull = c[j] if w[j] > 0 else -c[j]
+                pull = (c[j] if w[j] > 0 else -c[j]) + slack(lam[j], size[j], noise, share)
                 value += lam[j] * fabs(w[j])
-                gap += max(least - factor * pull, 0) * fabs(w[j])
-                worst = max(worst, (least - pull) / norm[j])
+                gap += max(lam[j] - factor * pull, 0) * fabs(w[j])
+                worst = max(worst, (lam[j] - pull) / norm[j])
                 score[j] = INFINITY
     return factor, value, gap, worst, level, scores

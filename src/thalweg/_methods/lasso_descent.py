@@ -141,7 +141,9 @@ class LassoDescent:
         noise = INNER_SHARE * self.design.noise * math.sqrt(self.squares)
         tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise * block.reach)
         if rough:
-            tolerance = np.maximum(tolerance, FORCING * current.violation * block.norms)
+            # No scaling makes the dual point feasible for a free column, so those are solved well.
+            loose = block.norms if self.set.matrix_free else block.norms * (lam > 0)
+            tolerance = np.maximum(tolerance, FORCING * current.violation * loose)
         w, step = self.set.solve(self.coef[columns], c, lam, tolerance, noise, self._positive)
         length, size = dot(np.abs(step), block.reach), self.size()
 
@@ -174,8 +176,9 @@ class LassoDescent:
         return self._y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
 
     def _gram_error(self, penalty: Floats, span: float) -> float:
-        """The most that the Gram matrix has rounded a correlation, relative to its penalty."""
-        return self.design.noise * span * float((self.design.reach / penalty).max())
+        """The most that a correlation differs from that of `residual()`, over its penalty."""
+        error = self.design.noise * span + EPS * self.size()
+        return error * float((self.design.reach / penalty).max())
 
     def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
         allowed = ROUNDING_SHARE * self._tol

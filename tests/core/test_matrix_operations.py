@@ -1,0 +1,89 @@
+"""Each backend's operations, at each CPU level, against NumPy's products of a dense copy."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import thalweg as tw
+from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.matrices import as_matrix
+
+# On both sides of the kernels' vectors, tiles, bands and blocks.
+SHAPES = [(1, 1), (3, 9), (37, 2101), (530, 203), (4133, 13)]
+
+
+def long_indices(X):
+    A = sp.csr_array(X)
+    return sp.csr_array((A.data, A.indices.astype(np.int64), A.indptr.astype(np.int64)), X.shape)
+
+
+LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array, long_indices]
+
+
+def sample(rng, shape, dtype):
+    return (rng.normal(size=shape) * (rng.random(shape) < 0.7)).astype(dtype)
+
+
+def check_operations(matrix, X, rng):
+    (n, p), space = X.shape, matrix.space
+    close = partial(np.testing.assert_allclose, rtol=1e-11, atol=1e-11)
+    w, r = rng.normal(size=p) * (rng.random(p) < 0.8), rng.normal(size=n)
+    assert matrix.shape == (n, p)
+    close(space.to_host(matrix.matvec(w)), X @ w)
+    close(matrix.rmatvec(space.asarray(r)), X.T @ r)
+    close(space.to_host(matrix.rows(n // 2, n)), X[n // 2 :])
+    close(matrix.max_abs(), np.abs(X).max(axis=0))
+    for s in (None, rng.random(n)):
+        weights, heavy = (None, X) if s is None else (space.asarray(s), s[:, None] * X)
+        expected = [r @ heavy, heavy.sum(axis=0), (heavy * X).sum(axis=0)]
+        close(matrix.moments(space.asarray(r), weights)[:3], expected)
+        close(matrix.normal(w, weights), heavy.T @ (X @ w), atol=1e-9)
+        start = max(p // 3, p - 60)
+        close(matrix.gram(weights, start), heavy[:, start:].T @ X)
+        if p < 300:
+            moments = matrix.moments_with_gram(space.asarray(r), weights)
+            close(moments[:3], expected)
+            close(moments.gram, heavy.T @ X)
+
+
+def check_views(matrix, X, rng):
+    X = X.astype(float)
+    p = X.shape[1]
+    check_operations(matrix, X, rng)
+    shift, columns = rng.normal(size=p) * (rng.random(p) < 0.3), rng.permutation(p)[: p // 2 + 1]
+    shifted = matrix.shifted(shift, None)
+    check_operations(shifted, X - shift, rng)
+    check_operations(shifted.take(columns), (X - shift)[:, columns], rng)
+    np.testing.assert_array_equal(shifted.take(columns).shift, shift[columns])
+    scaled = matrix.scaled(shift + 2).rows(0, len(X))
+    np.testing.assert_allclose(matrix.space.to_host(scaled), X * (shift + 2), rtol=1e-15)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.__name__)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_kernels(level, rng, shape, dtype, layout):
+    X = sample(rng, shape, dtype)
+    matrix = as_matrix("X", layout(X), HOST)
+    assert matrix.name.startswith("Cython")
+    check_views(matrix, X, rng)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_dense_backends(backend, rng, shape, dtype):
+    X = sample(rng, shape, dtype)
+    array = backend.array(X)
+    check_views(as_matrix("X", array, common_space(X=array)), X, rng)
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_plain_sparse_code(rng, layout, dtype):
+    X = sample(rng, (90, 40), dtype)
+    with tw.use_backend("array_api"):
+        matrix = as_matrix("X", layout(X), HOST)
+    assert matrix.name == "SciPy sparse"
+    check_views(matrix, X, rng)

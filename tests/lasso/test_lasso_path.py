@@ -1,0 +1,103 @@
+"""Paths and lam_max."""
+
+import numpy as np
+import pytest
+from lasso_checks import Judge, problem
+from sklearn import datasets, linear_model
+
+import thalweg as tw
+
+FREE = np.r_[0, 0, np.inf, np.linspace(0.5, 2, 27)]
+OPTIONS = [
+    {},
+    {"fit_intercept": True},
+    {"positive": True},
+    {"penalty_weights": FREE, "fit_intercept": True},
+    {"penalty_weights": FREE, "positive": True},
+]
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
+@pytest.mark.parametrize("n", [20, 200])
+def test_lam_max_is_where_the_first_coefficient_enters(backend, rng, n, options):
+    X, y = map(backend.array, problem(rng, n, 30))
+    top = tw.lam_max(tw.lasso, X, y, tol=1e-6, **options)
+    penalised = options.get("penalty_weights", np.ones(30)) > 0
+    assert not backend.numpy(tw.lasso(X, y, top, **options).coef)[penalised].any()
+    assert backend.numpy(tw.lasso(X, y, 0.999 * top, **options).coef)[penalised].any()
+
+
+def test_lam_max_closed_form(rng):
+    (X, y), s = problem(rng, 50, 30), rng.random(50)
+    expected = np.abs(X.T @ (s * (y - np.average(y, weights=s)))).max()
+    found = tw.lam_max(tw.lasso, X, y, fit_intercept=True, sample_weight=s)
+    assert found == pytest.approx(expected, rel=1e-13)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
+@pytest.mark.parametrize("n", [20, 200])
+def test_each_point_is_within_its_gap(backend, rng, n, options):
+    X, y = problem(rng, n, 30)
+    path = tw.lasso_path(backend.array(X), backend.array(y), n_lams=12, **options)
+    coefs, intercepts = backend.numpy(path.coef), backend.numpy(path.intercept)
+    top = tw.lam_max(tw.lasso, X, y, **options)
+    np.testing.assert_allclose(path.lam, top * np.geomspace(1, 0.01, 12), rtol=1e-10)
+    assert path.converged
+    assert path.dual is None
+    assert coefs.shape == (30, 12)
+    assert path.n_iter.shape == path.gap.shape == path.history.seconds.shape == (12,)
+    for k, lam in enumerate(path.lam):
+        judge = Judge(X, y, lam, **options)
+        value = judge.primal(coefs[:, k], intercepts[k])
+        bound = judge.dual(tw.lasso(X, y, lam, tol=1e-14, **options).dual)
+        assert path.objective[k] == pytest.approx(value, rel=1e-11)
+        assert value - bound - 1e-12 * value <= path.gap[k] <= 1e-8 * value
+
+
+def test_matches_the_exact_homotopy():
+    X, y = datasets.load_diabetes(return_X_y=True)
+    knots, _, exact = linear_model.lars_path(X, y - y.mean(), method="lasso")
+    lams = (knots[1:] + knots[:-1]) / 2 * len(y)
+    path = tw.lasso_path(X, y, lams, fit_intercept=True, tol=1e-13)
+    np.testing.assert_allclose(path.coef, (exact[:, 1:] + exact[:, :-1]) / 2, rtol=1e-7, atol=1e-7)
+
+
+def test_a_nearly_exact_tall_fit_keeps_its_digits(rng):
+    X = rng.normal(size=(500, 6))
+    y = X @ np.arange(6) + 1e-7 * rng.normal(size=500)
+    path = tw.lasso_path(X, y, [10, 1e-4, 1e-10, 0])
+    values = [Judge(X, y, lam).primal(w, 0) for lam, w in zip(path.lam, path.coef.T, strict=True)]
+    np.testing.assert_allclose(path.objective, values, rtol=1e-7)
+
+
+def test_lams_keep_their_order(rng):
+    X, y = problem(rng, 40, 60)
+    lams = [1.0, 30.0, 0.2, 30.0, 5.0]
+    path = tw.lasso_path(X, y, lams, tol=1e-12)
+    np.testing.assert_array_equal(path.lam, lams)
+    singles = [tw.lasso(X, y, lam, tol=1e-12).coef for lam in lams]
+    np.testing.assert_allclose(path.coef, np.transpose(singles), atol=1e-9)
+
+
+@pytest.mark.parametrize("free", [False, True])
+def test_nothing_to_explain_gives_one_point(rng, free):
+    X = rng.normal(size=(30, 4))
+    y = 0.1 + free * X[:, 0] / 3
+    path = tw.lasso_path(X, y, fit_intercept=True, penalty_weights=[not free, 1, 1, 1])
+    np.testing.assert_array_equal(path.lam, [0])
+    np.testing.assert_allclose(path.coef, [[free / 3], [0], [0], [0]], rtol=1e-14)
+
+
+def test_a_callback_ends_the_path_at_the_lams_reached(rng):
+    X, y = problem(rng, 200, 10)
+    calls = []
+    with pytest.warns(tw.ConvergenceWarning, match="callback"):
+        path = tw.lasso_path(X, y, callback=lambda *state: calls.append(state) or len(calls) == 3)
+    assert not path.converged
+    np.testing.assert_allclose(path.coef, tw.lasso_path(X, y).coef[:, :3])
+
+
+def test_one_missed_lam_fails_the_path(rng):
+    X, y = problem(rng, 60, 400)
+    with pytest.warns(tw.ConvergenceWarning, match="lam=0.01 "):
+        assert not tw.lasso_path(X, y, [1e6, 0.01], max_iter=1).converged
