@@ -47,12 +47,17 @@ def regression_data(X: Any, y: Any, sample_weight: Any, home: Space) -> Data:
     target, weights = _vector("y", y, n, "row", space), None
     _require("y", target, space.xp.isfinite(target), "finite", space)
     if sample_weight is not None:
-        weights = _vector("sample_weight", sample_weight, n, "row", space)
-        valid = space.xp.isfinite(weights) & (weights >= 0)
-        _require("sample_weight", weights, valid, "finite and at least 0", space)
-        if not space.xp.any(weights > 0):
-            raise ValueError("sample_weight is zero everywhere, which leaves no rows")
+        weights = sample_weights(sample_weight, n, space)
     return Data(matrix, target, weights, frames.column_names(X), home)
+
+
+def sample_weights(value: Any, n: int, space: Space, owner: str = "X", unit: str = "row") -> Array:
+    weights = _vector("sample_weight", value, n, unit, space, owner)
+    valid = space.xp.isfinite(weights) & (weights >= 0)
+    _require("sample_weight", weights, valid, "finite and at least 0", space)
+    if not space.xp.any(weights > 0):
+        raise ValueError(f"sample_weight is zero everywhere, which leaves no {unit} of {owner}")
+    return weights
 
 
 def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Matrix:
@@ -70,7 +75,11 @@ def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Mat
 def refuse_nonfinite(X: Matrix) -> None:
     """Raise for the first NaN or infinity in X, if there is one."""
     if found := X.first_nonfinite():
-        raise ValueError(f"X must be finite, but {position('X', found[:2])} is {found[2]}")
+        raise not_finite("X", found[:2], found[2])
+
+
+def not_finite(name: str, index: Any, value: float) -> ValueError:
+    return ValueError(f"{name} must be finite, but {position(name, index)} is {value}")
 
 
 def penalty_weights(value: Any, data: Data) -> Floats:
@@ -142,11 +151,11 @@ def _feature_vector(name: str, value: Any, data: Data) -> Floats:
     return np.array(_vector(name, value, data.X.shape[1], "column", HOST))
 
 
-def _vector(name: str, value: Any, length: int, unit: str, space: Space) -> Array:
+def _vector(name: str, value: Any, length: int, unit: str, space: Space, owner: str = "X") -> Array:
     array, xp = real_array(name, value, space), space.xp
     if tuple(array.shape) not in ((length,), (length, 1)):
         raise ValueError(
-            f"{name} must have one entry for each {unit} of X, so shape ({length},), "
+            f"{name} must have one entry for each {unit} of {owner}, so shape ({length},), "
             f"but its shape is {tuple(array.shape)}"
         )
     array = xp.astype(xp.reshape(array, (length,)), xp.float64, copy=False)

@@ -20,7 +20,7 @@ class History(NamedTuple):
 
     seconds: Floats  #: since the call began
     objective: Floats
-    gap: Floats
+    gap: Floats  #: for a `Separation`, which has no gap, the gradient norm
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

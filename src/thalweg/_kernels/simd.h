@@ -57,4 +57,13 @@ static inline vec load_doubles(const double *x) {
 
 static inline vec splat(double x) { return x - (vec){0}; }
 
+/* The same register, as floats. */
+#if LANES == 1
+typedef float fvec;
+#else
+typedef float fvec __attribute__((vector_size(8 * LANES)));
+#endif
+
+static inline fvec splat_single(float x) { return x - (fvec){0}; }
+
 #endif

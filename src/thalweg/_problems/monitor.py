@@ -19,15 +19,18 @@ Callback = Callable[[int, float, float], Any]
 
 # Solvers stop by themselves when they make no progress, so this only bounds the unforeseen.
 DEFAULT_MAX_ITER = 10_000
+COLLINEAR = "columns are nearly collinear; drop or combine them, or raise lam or tol"
 
 
 class Monitor:
     """Watches one call. As a context manager, it closes the progress bar."""
 
-    def __init__(self, name: str, max_iter: Any, callback: Callback | None, verbose: Any) -> None:
+    def __init__(
+        self, name: str, max_iter: Any, callback: Callback | None, verbose: Any, error: str = "gap"
+    ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be callable, not {callback!r}")
-        self.name, self._callback = name, callback
+        self.name, self._callback, self._error = name, callback, error
         self.max_iter = (
             DEFAULT_MAX_ITER if max_iter is None else _inputs.count("max_iter", max_iter)
         )
@@ -59,23 +62,26 @@ class Monitor:
 
                 layout = "{l_bar}{bar}| {elapsed}{postfix}"
                 self._bar = tqdm(desc=self.name, total=1000, bar_format=layout)
-            self._bar.set_postfix(objective=f"{objective:.8g}", gap=f"{gap:.1e}", refresh=False)
+            figures = {"objective": f"{objective:.8g}", self._error: f"{gap:.1e}"}
+            self._bar.set_postfix(figures, refresh=False)
             self._bar.update(max(0, int(1000 * done) - self._bar.n))
 
     def history(self) -> History:
         return History(*np.array(self._rows).T.copy())
 
-    def warn(self, shortfall: str, n_iter: int, cause: str | None = None) -> None:
-        """Say that a solve missed `tol`, with the likely cause and what to try."""
+    def warn(
+        self, shortfall: str, n_iter: int, cause: str | None = None, stall: str = COLLINEAR
+    ) -> None:
+        """Say that a solve missed `tol`, with the likely cause and what to try.
+
+        `stall` is the problem's usual reason for making no progress.
+        """
         if cause is None and self.interrupted:
             cause = "The callback stopped it; pass the result as init to go on."
         elif cause is None and n_iter == self.max_iter:
             cause = f"It reached max_iter={n_iter}; raise that, or go on from the result with init."
         elif cause is None:
-            cause = (
-                "It stopped making progress, most likely because columns are nearly collinear; "
-                "drop or combine them, or raise lam or tol."
-            )
+            cause = f"It stopped making progress, most likely because {stall}."
         warnings.warn(f"{shortfall} {cause}", ConvergenceWarning, stacklevel=_caller_level())
 
 

@@ -5,13 +5,18 @@ from typing import Self
 import numpy as np
 
 from ... import _kernels
-from ..._typing import Floats, Indices
+from ..._typing import Array, Floats, Indices
 from .array_api import ArrayApiMatrix
 from .base import Moments, weighted
 
 
 class NumpyMatrix(ArrayApiMatrix):
     name = "Cython dense"
+
+    @property
+    def stored(self) -> Array:
+        """The array beneath, before any choice of columns and any shift."""
+        return self._X
 
     def take_rows(self, rows: Indices) -> Self:
         # The copy keeps the layout, so that it is read and written along the same lines.
