@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from . import gram as gram
     from . import optimality as optimality
     from . import pointwise as pointwise
+    from . import products as products
+    from . import qr as qr
     from . import quantile_huber as quantile_huber
     from . import sparse as sparse
 

@@ -48,6 +48,8 @@ kernels = [
   'gram',
   'optimality',
   'pointwise',
+  'products',
+  'qr',
   'quantile_huber',
   'sparse',
 ]

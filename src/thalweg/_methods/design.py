@@ -103,18 +103,7 @@ class Design:
 
     def root(self) -> Floats:
         """A matrix A with at most p columns and A @ A.T = gram, from a QR factorisation of Z."""
-        space, (n, p) = self.matrix.space, self.matrix.shape
-        xp, R = space.xp, None
-        height = max(self.matrix.row_ranges()[0][1], p)
-        for start in range(0, n, height):
-            stop = min(start + height, n)
-            block = self.matrix.rows(start, stop)
-            if self.mean is not None:
-                block = block - space.asarray(self.mean)
-            if self.weights is not None:
-                block = block * xp.sqrt(self.weights[start:stop, None])
-            R = xp.linalg.qr(block if R is None else xp.concat([R, block]))[1]
-        return np.array(space.to_host(R).T, order="C")
+        return np.ascontiguousarray(self.matrix.root(self.weights, self.mean).T)
 
 
 @dataclass

@@ -75,6 +75,13 @@ class ArrayApiMatrix(Matrix):
     def rmatvec(self, r: Array) -> Floats:
         return self._host(sum(r[rows] @ block for rows, block in self._blocks()))
 
+    def matmat(self, W: Floats) -> Array:
+        matrix = self.space.asarray(W)
+        return self.space.xp.concat([matrix @ block.T for _, block in self._blocks()], axis=1)
+
+    def rmatmat(self, R: Array) -> Floats:
+        return self._host(sum(R[:, rows] @ block for rows, block in self._blocks()))
+
     def row_squares(self, factors: Floats) -> Array:
         vector = self.space.asarray(factors)
         return self.space.xp.concat([(block * block) @ vector for _, block in self._blocks()])
@@ -93,6 +100,14 @@ class ArrayApiMatrix(Matrix):
             heavy = weighted(block[:, start:], None if weights is None else weights[rows, None])
             total = total + heavy.T @ block
         return self._host(total)
+
+    def row_gram(self) -> Floats:
+        return self._host(sum(block @ block.T for block in self._column_blocks()))
+
+    def _column_blocks(self) -> Iterator[Array]:
+        count = min(len(self.row_ranges()), max(self.shape[1], 1))
+        for columns in np.array_split(np.arange(self.shape[1]), count):
+            yield self.take(columns).rows(0, self.shape[0])
 
     def max_abs(self) -> Floats:
         xp = self.space.xp

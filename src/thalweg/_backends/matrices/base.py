@@ -11,6 +11,8 @@ from ..dispatch import Space
 # Rows are made dense and float64 in blocks of an eighth of the matrix, within these bounds:
 # enough to hide the cost of a call or a launch, and at most 128 MB.
 MIN_BLOCK, MAX_BLOCK = 2**15, 2**24
+# A library's QR holds about this many copies of its block, which is made smaller to match.
+QR_COPIES = 4
 
 
 class Moments(NamedTuple):
@@ -91,6 +93,10 @@ class Matrix(ABC):
         """X[:, start:].T @ diag(weights) @ X, C-contiguous."""
 
     @abstractmethod
+    def row_gram(self) -> Floats:
+        """X @ X.T."""
+
+    @abstractmethod
     def max_abs(self) -> Floats:
         """The largest magnitude in each column."""
 
@@ -105,6 +111,30 @@ class Matrix(ABC):
     def normal(self, v: Floats, weights: Array | None) -> Floats:
         """X.T @ (weights * (X @ v)), which a backend may fuse."""
         return self.rmatvec(weighted(self.matvec(v), weights))
+
+    def matmat(self, W: Floats) -> Array:
+        """`matvec` of each row of W, as the rows of a new array. A backend may fuse them."""
+        rows = [self.matvec(w) for w in W]
+        return rows[0][None, :] if len(rows) == 1 else self.space.xp.stack(rows)
+
+    def rmatmat(self, R: Array) -> Floats:
+        """`rmatvec` of each row of R. A backend may fuse them."""
+        return np.stack([self.rmatvec(R[i, :]) for i in range(R.shape[0])])
+
+    def root(self, weights: Array | None, mean: Floats | None) -> Floats:
+        """R from a QR factorisation of sqrt(weights) * (X - mean); with n <= p, that matrix."""
+        xp, (n, p), R = self.space.xp, self.shape, None
+        height = max(self.row_ranges()[0][1] // QR_COPIES, 2 * p)
+        for start in range(0, n, height):
+            stop = min(start + height, n)
+            block = self.rows(start, stop)
+            if mean is not None:
+                block = block - self.space.asarray(mean)
+            if weights is not None:
+                block = block * xp.sqrt(weights[start:stop, None])
+            R = block if R is None else xp.concat([R, block])
+            R = xp.linalg.qr(R)[1] if n > p else R
+        return self._host(R)
 
     def row_ranges(self) -> list[tuple[int, int]]:
         """Ranges of rows that are small enough for `rows`."""

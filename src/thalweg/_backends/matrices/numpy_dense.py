@@ -1,5 +1,7 @@
 """A C- or Fortran-contiguous NumPy matrix, served by the Cython kernels."""
 
+from functools import reduce
+from operator import iadd
 from typing import Self
 
 import numpy as np
@@ -7,7 +9,10 @@ import numpy as np
 from ... import _kernels
 from ..._typing import Array, Floats, Indices
 from .array_api import ArrayApiMatrix
-from .base import Moments, weighted
+from .base import Matrix, Moments, weighted
+
+# Fewer vectors than this take a pass each, which is quicker than one pass that packs X.
+MIN_PACKED = 3
 
 
 class NumpyMatrix(ArrayApiMatrix):
@@ -34,6 +39,27 @@ class NumpyMatrix(ArrayApiMatrix):
 
     def rmatvec(self, r: Floats) -> Floats:
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
+
+    def matmat(self, W: Floats) -> Floats:
+        if len(W) < MIN_PACKED:
+            return Matrix.matmat(self, W)
+        return _kernels.products.matmat(self._X, self._columns, self.shift, W)
+
+    def rmatmat(self, R: Floats) -> Floats:
+        if len(R) < MIN_PACKED:
+            return Matrix.rmatmat(self, R)
+        return _kernels.products.rmatmat(self._X, self._columns, self.shift, R)
+
+    def root(self, weights: Floats | None, mean: Floats | None) -> Floats:
+        if self.shape[0] <= self.shape[1]:
+            return super().root(weights, mean)
+        return _kernels.qr.triangle(self._X, self._columns, self.shift, weights, mean)
+
+    def row_gram(self) -> Floats:
+        plain = self._columns is None and not self.shift.any()
+        blocks, zeros = [self._X] if plain else self._column_blocks(), np.zeros(self.shape[0])
+        grams = (_kernels.gram.gram(block.T, None, zeros, None, 0, None) for block in blocks)
+        return reduce(iadd, grams)
 
     def row_squares(self, factors: Floats) -> Floats:
         return _kernels.dense.matvec(self._X, self._columns, self.shift, factors, True)

@@ -1,0 +1,82 @@
+# A dense matrix as bands of rows, each packed column by column and padded with zeros.
+#
+# Packing is also where a band is gathered, shifted, weighted and widened to float64. BLAS would
+# need all of that done to a copy first.
+
+from libc.math cimport sqrt
+
+from thalweg._kernels.dense_view cimport View, source
+from thalweg._kernels.vectors cimport padded, real
+
+
+cdef enum:
+    # Rows in a band: one tile's columns stay in the first-level cache.
+    BAND = 512
+
+cdef struct Bands:
+    View X
+    const double* weights  # rows are scaled by the square roots of these
+    const Py_ssize_t* rows  # NULL for all; X.n counts the rows that are used
+    const double* y  # if given, the ones and y follow the columns of X
+    Py_ssize_t stride  # between packed columns
+
+
+cdef inline Bands in_bands(View X, const double* weights) noexcept nogil:
+    # The spare cache line keeps the columns from falling into the same cache sets.
+    return Bands(X, weights, NULL, NULL, padded(min(BAND, X.n)) + 8)
+
+
+cdef inline Py_ssize_t row(Bands* bands, Py_ssize_t i) noexcept nogil:
+    return i if bands.rows == NULL else bands.rows[i]
+
+
+cdef inline void pack_typed(
+    Bands* bands, const real* X, Py_ssize_t top, Py_ssize_t left, Py_ssize_t right, double* packed
+) noexcept nogil:
+    cdef Py_ssize_t i, j, g, n = min(BAND, bands.X.n - top), stride = bands.X.stride
+    cdef Py_ssize_t column, done = 0, stop = min(right, bands.X.p)
+    cdef const real* x
+    cdef double* to
+    cdef double c
+    cdef double roots[BAND]
+    cdef const real* starts[8]
+    if bands.X.by_rows:
+        done = n - n % 8
+        for i in range(0, done, 8):  # eight rows fill one cache line of each packed column
+            for g in range(8):
+                starts[g] = X + row(bands, top + i + g) * stride
+            for j in range(left, stop):
+                column, c = source(&bands.X, j), bands.X.shift[j]
+                to = packed + j * bands.stride + i
+                for g in range(8):
+                    to[g] = starts[g][column] - c
+    if bands.weights != NULL:
+        for i in range(n):
+            roots[i] = sqrt(bands.weights[row(bands, top + i)])
+    for j in range(left, right):
+        to = packed + j * bands.stride
+        if j >= bands.X.p:
+            for i in range(n):
+                to[i] = 1 if j == bands.X.p else bands.y[row(bands, top + i)]
+        elif bands.X.by_rows:
+            for i in range(done, n):
+                to[i] = X[row(bands, top + i) * stride + source(&bands.X, j)] - bands.X.shift[j]
+        else:
+            x, c = X + source(&bands.X, j) * stride, bands.X.shift[j]
+            for i in range(n):
+                to[i] = x[row(bands, top + i)] - c
+        if bands.weights != NULL:
+            for i in range(n):
+                to[i] *= roots[i]
+        for i in range(n, padded(n)):
+            to[i] = 0
+
+
+cdef inline void pack(
+    Bands* bands, Py_ssize_t top, Py_ssize_t left, Py_ssize_t right, double* packed
+) noexcept nogil:
+    """Put columns `left` to `right` of the band that starts at row `top` in their places."""
+    if bands.X.single:
+        pack_typed(bands, <const float*>bands.X.data, top, left, right, packed)
+    else:
+        pack_typed(bands, <const double*>bands.X.data, top, left, right, packed)

@@ -1,0 +1,8 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from .._typing import Floats, Indices
+
+def matmat(X: NDArray[Any], columns: Indices | None, shift: Floats, W: Floats) -> Floats: ...
+def rmatmat(X: NDArray[Any], columns: Indices | None, shift: Floats, R: Floats) -> Floats: ...

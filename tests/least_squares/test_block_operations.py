@@ -1,0 +1,48 @@
+"""Products with many vectors, the row Gram matrix and the QR root, against plain NumPy."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+
+from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.matrices import as_matrix
+
+SHAPES = [(1, 1, 2), (7, 3, 1), (30, 201, 5), (530, 101, 259), (2700, 13, 3)]
+LAYOUTS = [np.array, np.asfortranarray, np.float32, sp.csr_array, sp.csc_array]
+
+
+def check(matrix, X, k, rng):
+    space, (n, p) = matrix.space, X.shape
+    columns, shift = rng.permutation(p)[: p - p // 4], rng.normal(size=p)
+    for A, Z in [(matrix, X), (matrix.shifted(shift, None).take(columns), (X - shift)[:, columns])]:
+        W = rng.normal(size=(k, Z.shape[1])) * (rng.random((k, Z.shape[1])) < 0.3)
+        R, weights, mean = rng.normal(size=(k, n)), rng.integers(0, 3, n) / 2, Z[0] / 3
+        assert_allclose(space.to_host(A.matmat(W)), W @ Z.T, atol=1e-11)
+        assert_allclose(A.rmatmat(space.asarray(R)), R @ Z, atol=1e-10)
+        if n < 1000:
+            assert_allclose(A.row_gram(), Z @ Z.T, atol=1e-10)
+        root = A.root(space.asarray(weights), mean)
+        assert root.shape == (min(Z.shape), Z.shape[1])
+        assert_allclose(root.T @ root, (Z - mean).T * weights @ (Z - mean), atol=1e-9)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_compiled(level, rng, layout, n, p, k):
+    X = rng.integers(-4, 5, (n, p)) / 4
+    check(as_matrix("X", layout(X), HOST), X, min(k, 6) if sp.issparse(layout(X)) else k, rng)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), SHAPES)
+def test_every_backend(backend, rng, n, p, k):
+    X = rng.normal(size=(n, p))
+    array = backend.array(X)
+    check(as_matrix("X", array, common_space(X=array)), X, k, rng)
+
+
+def test_root_keeps_small_singular_values(level, rng):
+    values = np.geomspace(1, 1e-12, 20)
+    U, V = (np.linalg.qr(rng.normal(size=(n, 20)))[0] for n in (5000, 20))
+    root = as_matrix("X", U * values @ V, HOST).root(None, None)
+    assert_allclose(np.linalg.svd(root, compute_uv=False), values, atol=1e-15, rtol=1e-13)
