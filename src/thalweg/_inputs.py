@@ -36,15 +36,15 @@ class Data:
         return array if self.home.is_numpy else self.home.asarray(array)
 
 
-def regression_data(X: Any, y: Any, sample_weight: Any, home: Space) -> Data:
-    """Check X, y and the weights, which live in `home`."""
+def regression_data(X: Any, y: Any, sample_weight: Any, home: Space, many: bool = False) -> Data:
+    """Check X, y and the weights, which live in `home`. If `many`, y may have shape (n, k)."""
     frames.check_same_order(
         X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight)
     )
     space = solver_space(home, X=X, y=y, sample_weight=sample_weight)
     matrix = as_matrix("X", X, space)
     n = matrix.shape[0]
-    target, weights = _vector("y", y, n, "row", space), None
+    target, weights = _targets(y, n, space) if many else _vector("y", y, n, "row", space), None
     _require("y", target, space.xp.isfinite(target), "finite", space)
     if sample_weight is not None:
         weights = sample_weights(sample_weight, n, space)
@@ -93,7 +93,15 @@ def penalty_weights(value: Any, data: Data) -> Floats:
 def initial_coef(init: Any, data: Data) -> Floats:
     """The coefficients in `init`, which is an earlier result or an array."""
     frames.check_same_order(X=data.feature_names, init=getattr(init, "feature_names", None))
-    coef = _feature_vector("init", getattr(init, "coef", init), data)
+    value = getattr(init, "coef", init)
+    if data.y.ndim == 1:
+        coef = _feature_vector("init", value, data)
+    else:
+        frames.check_same_order(X=data.feature_names, init=frames.index(value))
+        coef = np.array(real_array("init", value, HOST), dtype=np.float64)
+        shape = (data.X.shape[1], data.y.shape[1])
+        if coef.shape != shape:
+            raise ValueError(f"init must have shape {shape}, but its shape is {coef.shape}")
     _require("init", coef, np.isfinite(coef), "finite", HOST)
     return coef
 
@@ -151,6 +159,18 @@ def _feature_vector(name: str, value: Any, data: Data) -> Floats:
     return np.array(_vector(name, value, data.X.shape[1], "column", HOST))
 
 
+def _targets(y: Any, n: int, space: Space) -> Array:
+    array = real_array("y", y, space)
+    if array.ndim == 1:
+        return _vector("y", array, n, "row", space)
+    if array.ndim != 2 or array.shape[0] != n or array.shape[1] == 0:
+        raise ValueError(
+            f"y must have one entry for each row of X, so shape ({n},), or ({n}, k) for k > 0 "
+            f"targets, but its shape is {tuple(array.shape)}"
+        )
+    return space.xp.astype(array, space.xp.float64, copy=False)
+
+
 def _vector(name: str, value: Any, length: int, unit: str, space: Space, owner: str = "X") -> Array:
     array, xp = real_array(name, value, space), space.xp
     if tuple(array.shape) not in ((length,), (length, 1)):
@@ -162,10 +182,11 @@ def _vector(name: str, value: Any, length: int, unit: str, space: Space, owner: 
     return np.require(array, requirements=["C", "A"]) if space.is_numpy else array
 
 
-def _require(name: str, vector: Array, valid: Array, rule: str, space: Space) -> None:
+def _require(name: str, array: Array, valid: Array, rule: str, space: Space) -> None:
     if not space.xp.all(valid):
-        first = int(space.xp.nonzero(~valid)[0][0])
-        raise ValueError(f"{name} must be {rule}, but {name}[{first}] is {float(vector[first])}")
+        first = tuple(int(axis[0]) for axis in space.xp.nonzero(~valid))
+        where, value = position(name, first), float(array[first])
+        raise ValueError(f"{name} must be {rule}, but {where} is {value}")
 
 
 def _few(names: tuple[Any, ...]) -> str:

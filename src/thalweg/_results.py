@@ -28,7 +28,7 @@ class Fit:
     """The answer to a convex problem, and its proof.
 
     For a path of k values of lam, `coef` has shape (p, k), and `intercept`, `objective`, `gap`,
-    `lam` and `n_iter` have shape (k,).
+    `lam` and `n_iter` have shape (k,). Likewise for k targets, where `dual` has shape (n, k).
 
     Attributes
     ----------
@@ -76,22 +76,19 @@ class Fit:
     feature_names: tuple[Any, ...] | None = None
 
     def predict(self, X: Any) -> Array:
-        """X @ coef + intercept, of shape (n,), or (n, k) for a path."""
+        """X @ coef + intercept, of shape (n,), or (n, k) if `coef` has shape (p, k)."""
         home = space_of(self.coef) or HOST
         with home.activate(), np.errstate(all="ignore"):
             matrix = _inputs.prediction_matrix(X, self.coef, self.feature_names)
             xp = matrix.space.xp
             coefs, intercepts = self._columns()
-            z = xp.stack(
-                [matrix.matvec(w) + float(b) for w, b in zip(coefs, intercepts, strict=True)],
-                axis=1,
-            )
+            z = matrix.matmat(coefs).T + matrix.space.asarray(intercepts)
             if matrix.single and self.coef.dtype == home.xp.float32:
                 z = xp.astype(z, xp.float32)
             return home.asarray(z if self.coef.ndim == 2 else z[:, 0])
 
     def summary(self) -> str:
-        """A table of the non-zero coefficients by name. A long path shows six of its points."""
+        """A table of the non-zero coefficients by name. Of many solutions, six are shown."""
         coefs, intercepts = self._columns()
         shown = np.unique(np.linspace(0, len(coefs) - 1, 6).round().astype(int))
         rows = [("intercept", intercepts[shown])] if intercepts.any() else []
@@ -99,7 +96,8 @@ class Fit:
             name = f"x{j}" if self.feature_names is None else str(self.feature_names[j])
             rows.append((name, coefs[shown, j]))
         if self.coef.ndim == 2:
-            rows.insert(0, ("lam", np.asarray(self.lam)[shown]))
+            axis, values = self._axis()
+            rows.insert(0, (axis, values[shown]))
         width = max((len(name) for name, _ in rows), default=0)
         lines = (f"{name:{width}}" + "".join(f"{v:14.6g}" for v in row) for name, row in rows)
         return "\n".join([repr(self), *lines])
@@ -108,12 +106,23 @@ class Fit:
         coefs = self._columns()[0]
         nonzero = f"{np.count_nonzero(coefs, axis=1).max()} of {coefs.shape[1]} non-zero"
         if self.coef.ndim == 2:
-            details = f"{len(coefs)} lams, up to {nonzero}, largest gap={np.max(self.gap):.2g}"
+            count = f"{len(coefs)} {self._axis()[0]}{'s' * (len(coefs) > 1)}"
+            details = f"{count}, up to {nonzero}, largest gap={np.max(self.gap):.2g}"
         else:
-            details = (
-                f"lam={self.lam:.6g}, {nonzero}, objective={self.objective:.8g}, gap={self.gap:.2g}"
-            )
-        return f"Fit({self.problem}, {details}, converged={self.converged})"
+            details = f"{nonzero}, objective={self.objective:.8g}, gap={self.gap:.2g}"
+        settings = "".join(
+            f"{name}={value:.6g}, "
+            for name in ("lam", "quantile", "rank")
+            if (value := getattr(self, name)) is not None and not np.ndim(value)
+        )
+        return f"Fit({self.problem}, {settings}{details}, converged={self.converged})"
+
+    def _axis(self) -> tuple[str, Floats]:
+        """What varies along the trailing axis, and its values."""
+        for name in ("lam", "quantile"):
+            if np.ndim(values := getattr(self, name)):
+                return name, values
+        return "target", np.arange(self.coef.shape[1], dtype=np.float64)
 
     def _columns(self) -> tuple[Floats, Floats]:
         """On the host: one row of coefficients and one intercept for each solution."""

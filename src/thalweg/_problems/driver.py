@@ -26,12 +26,15 @@ class Step(NamedTuple):
 
 
 class Point(NamedTuple):
-    """A solution, with `coef` and `intercept` rounded as the caller gets them."""
+    """A solution, with `coef` and `intercept` rounded as the caller gets them.
+
+    For many targets each has a trailing axis, and the steps that led here hold sums over them.
+    """
 
     coef: Floats
-    intercept: float
-    objective: float
-    gap: float
+    intercept: Any
+    objective: Any
+    gap: Any
     fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
 
 
@@ -69,6 +72,7 @@ class Call:
     init: Any = None
     callback: Callback | None = None
     verbose: Any = False
+    many_targets: bool = False  #: whether y may have shape (n, k)
 
     @contextmanager
     def checked(self) -> Iterator[tuple[Data, float]]:
@@ -76,7 +80,9 @@ class Call:
         home = common_space(X=self.X, y=self.y, sample_weight=self.sample_weight)
         # Overflow and NaN are looked for where they matter, and named there.
         with home.activate(), np.errstate(all="ignore"):
-            data = _inputs.regression_data(self.X, self.y, self.sample_weight, home)
+            data = _inputs.regression_data(
+                self.X, self.y, self.sample_weight, home, self.many_targets
+            )
             yield data, _inputs.tolerance(self.tol, data)
 
     def monitor(self, name: str) -> Monitor:
@@ -88,11 +94,21 @@ class Call:
 
 def solve(name: str, build: Callable[[Data, float], Problem], call: Call, lam: Any) -> Fit:
     """One solve. `build` makes the problem from the data and `tol`."""
-    lam = _inputs.non_negative("lam", lam)
+    return _solve(name, build, call, _inputs.non_negative("lam", lam))
+
+
+def solve_unpenalised(name: str, build: Callable[[Data, float], Problem], call: Call) -> Fit:
+    """One solve of a problem that has no lam. It is told that lam is 0."""
+    return _solve(name, build, call, None)
+
+
+def _solve(
+    name: str, build: Callable[[Data, float], Problem], call: Call, lam: float | None
+) -> Fit:
     with call.monitor(name) as monitor, call.checked() as (data, tol):
         problem = build(data, tol)
-        problem.start(call.start(data), lam)
-        for n_iter, step in enumerate(problem.iterate(lam), 1):
+        problem.start(call.start(data), lam or 0.0)
+        for n_iter, step in enumerate(problem.iterate(lam or 0.0), 1):
             done = 1.0 if step.converged else share_done(step.objective, step.gap, tol)
             monitor.record(step.objective, step.gap, done)
             if not monitor.proceed(n_iter, step.objective, step.gap):
@@ -109,7 +125,7 @@ def solve(name: str, build: Callable[[Data, float], Problem], call: Call, lam: A
             dual=None if dual is None else data.export(dual),
             lam=lam,
             converged=step.converged,
-            n_iter=n_iter,
+            n_iter=np.full(len(point.gap), n_iter) if point.coef.ndim == 2 else n_iter,
             method=problem.method,
             history=monitor.history(),
             feature_names=data.feature_names,
@@ -172,5 +188,6 @@ def solve_path(
 
 
 def _shortfall(subject: str, point: Point, tol: float) -> str:
-    reached = f"{point.gap / point.objective:.1e}" if point.objective else "undefined"
+    worst = np.fmax.reduce(np.divide(point.gap, point.objective), axis=None)
+    reached = f"{worst:.1e}" if np.isfinite(worst) else "undefined"
     return f"{subject} did not converge: gap / objective is {reached}, and tol is {tol:g}."
