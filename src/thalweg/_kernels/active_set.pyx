@@ -66,19 +66,51 @@ cdef double newton_cost(Problem* P) noexcept nogil:
     return support * (P.size + support * (1 + changes / 24))
 
 
+cdef int try_bold_step(Problem* P) except -1 nogil:
+    """Say whether a bold Newton step went downhill. If not, it is undone."""
+    cdef double* live[4]
+    cdef const double* w = P.saved
+    cdef const double* step = P.saved + P.size
+    cdef const double* c = P.saved + 2 * P.size
+    cdef double change, gain = 0
+    cdef Py_ssize_t j
+    live[0], live[1], live[2], live[3] = P.w, P.step, P.c, P.pending
+    for j in range(4):
+        memcpy(P.saved + j * P.size, live[j], P.size * sizeof(double))
+    if not newton_step(P, True):
+        return True
+    for j in range(P.size):
+        change = P.step[j] - step[j]
+        if change != 0:
+            gain += change * ((c[j] + P.c[j]) / 2 - copysign(P.lam[j], w[j]))
+    if gain > 0:
+        return True
+    for j in range(4):
+        memcpy(live[j], P.saved + j * P.size, P.size * sizeof(double))
+    return False
+
+
 cdef int minimise(Problem* P) except -1 nogil:
     """Say whether every tolerance was met."""
-    cdef Py_ssize_t moved, steps = 0, idle = 0
+    cdef Py_ssize_t moved, size, steps = 0, idle = 0
     cdef double spent = 0
+    cdef bint changed, bold = P.root == NULL
     while idle < REFINEMENTS and steps < MAX_NEWTON_STEPS:
         check_signals(&P.last_look)
         moved = sweep(P)
         if moved == 0:
             return True
         spent += moved * P.size
-        if spent >= newton_cost(P):
-            idle = 0 if newton_step(P) else idle + 1
-            spent, steps = 0, steps + 1
+        if spent < newton_cost(P):
+            continue
+        changed = factor_support(P)
+        size = P.factor.size
+        bold = bold and try_bold_step(P)
+        if not bold:
+            factor_support(P)
+            newton_step(P, False)
+        idle = 0 if changed or P.factor.size < size else idle + 1
+        spent, steps = 0, steps + 1
     return False
 
 
@@ -190,11 +222,11 @@ cdef class ActiveSet:
         cdef Problem* P = &self.problem
         cdef Py_ssize_t j, size = P.size, line = padded(size + 1)
         new, step = w.copy(), np.zeros(size)
-        work, factored = np.zeros((8 + 2 * TILE_ROWS) * line + 8), np.zeros(size, np.uint8)
+        work, factored = np.zeros((12 + 2 * TILE_ROWS) * line + 8), np.zeros(size, np.uint8)
         cdef double* free = aligned(doubles(work))
         P.c, P.pending, P.direction, P.slope = free, free + line, free + 2 * line, free + 3 * line
         P.cos, P.sin, P.norms = free + 4 * line, free + 5 * line, free + 6 * line
-        P.remainder = free + 7 * line
+        P.remainder, P.saved = free + 7 * line, free + (8 + 2 * TILE_ROWS) * line
         for j in range(TILE_ROWS):
             P.products[j], P.solved[j] = free + (8 + 2 * j) * line, free + (9 + 2 * j) * line
         P.w, P.step = doubles(new), doubles(step)

@@ -37,6 +37,7 @@ cdef struct Problem:
     double* cos
     double* sin
     double* remainder
+    double* saved  # w, step, c and pending, before a bold step
     double* products[TILE_ROWS]
     double* solved[TILE_ROWS]
 
@@ -207,24 +208,45 @@ cdef void settle(Problem* P) noexcept nogil:
             P.c[j] -= dot(P.root + j * m, P.remainder, m)
 
 
-cdef int newton_step(Problem* P) except -1 nogil:
-    """Take the step, and say whether the support is another than after the last one."""
-    cdef Py_ssize_t i
+cdef void find_direction(Problem* P) noexcept nogil:
+    memcpy(P.direction, P.slope, P.factor.size * sizeof(double))
+    cholesky.forward(&P.factor, P.direction, 0)
+    cholesky.backward(&P.factor, P.direction)
+
+
+cdef bint drop_crossers(Problem* P) noexcept nogil:
+    """Put every variable that the whole step would take past zero at zero; say if there was one."""
+    cdef Py_ssize_t i, m, j
+    for i in range(P.factor.size):
+        j = P.order[i]
+        if distance(P, j, P.direction[i]) < 1:
+            for m in range(P.factor.size):
+                P.slope[m] += P.w[j] * P.gram[j * P.stride + P.order[m]]
+            advance(P, j, P.direction[i], 1)
+    return drop_zeros(P)
+
+
+cdef int newton_step(Problem* P, bint bold) except -1 nogil:
+    """Take the step from a factored support, and say whether it dropped any variable.
+
+    Dropping variables one by one, as the step reaches them, always goes downhill. A bold step
+    drops them all at once, which is much quicker and nearly always does.
+    """
+    cdef Py_ssize_t i, before = P.factor.size
     cdef double t = 0
-    cdef bint changed = factor_support(P)
     for i in range(P.factor.size):
         P.slope[i] = descent(P, P.order[i])
     while t < 1:
         check_signals(&P.last_look)
-        memcpy(P.direction, P.slope, P.factor.size * sizeof(double))
-        cholesky.forward(&P.factor, P.direction, 0)
-        cholesky.backward(&P.factor, P.direction)
+        find_direction(P)
+        if bold and drop_crossers(P):
+            continue
         t = 1
         for i in range(P.factor.size):
             t = min(t, distance(P, P.order[i], P.direction[i]))
         for i in range(P.factor.size):
             advance(P, P.order[i], P.direction[i], t)
             P.slope[i] *= 1 - t
-        changed |= drop_zeros(P)
+        drop_zeros(P)
     settle(P)
-    return changed
+    return P.factor.size < before

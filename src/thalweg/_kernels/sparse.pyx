@@ -118,20 +118,18 @@ cdef class Lines:
     def gram(self, cnp.ndarray weights, Py_ssize_t start):
         """X[:, start:].T @ diag(weights) @ X, where the lines are X's rows."""
         cdef Job job = self.blank
-        cdef Py_ssize_t i, j, size = job.length, count = size - start
-        out = np.zeros((count, size))
+        cdef Py_ssize_t i, j, size = job.length
+        out = np.zeros((size - start, size))
         # A task takes whole rows of the result, so their number changes no sum.
         cdef double products = <double>self.entries * self.entries / job.count
         cdef Py_ssize_t tasks = self.threads * (1 + <Py_ssize_t>(products / GRAM_TASK))
-        places = np.empty((self.threads, 2 * size), np.intp)
-        values = np.empty((self.threads, 2 * size))
-        owners = np.arange(size) % tasks
+        scratch, owners = np.empty((self.threads, size + 1), np.intp), np.arange(size) % tasks
+        owners[:start] = -1
         job.weights, job.out, job.first = doubles(weights), doubles(out), start
-        job.cursors, job.scratch, job.places = integers(places), doubles(values), integers(owners)
+        job.cursors, job.places = integers(scratch), integers(owners)
         self.start(&job, GRAM, tasks)
-        job.out += start
         with nogil:
-            for i in range(count):  # each pair of new columns went to one side or the other
+            for i in range(0 if start else size):
                 for j in range(i):
                     job.out[i * size + j] += job.out[j * size + i]
                     job.out[j * size + i] = job.out[i * size + j]

@@ -37,7 +37,6 @@ cdef struct Job:
     const double* weights
     Py_ssize_t first
     double* out
-    double* scratch
     Py_ssize_t* counts
     Py_ssize_t* cursors
     void* new_data
@@ -108,27 +107,31 @@ cdef inline void add_moments(double x, double r, double weight, double* out) noe
 cdef void gram_rows(
     Job* job, const real* data, const index_t* indices, Py_ssize_t owner, int slot
 ) noexcept nogil:
-    """The rows of the Gram matrix that `owner` has in job.places, with each pair counted once."""
+    """The rows of the Gram matrix that job.places gives to `owner`.
+
+    If all rows are wanted, each pair of columns is counted once, on either side of the diagonal.
+    """
     cdef Py_ssize_t size = job.length, first = job.first
-    cdef index_t* at = <index_t*>(job.cursors + 2 * slot * size)
-    cdef double* x = job.scratch + 2 * slot * size
-    cdef Py_ssize_t row, e, low, high
-    cdef bint new
-    cdef double weight
+    cdef Py_ssize_t* own = job.cursors + slot * (size + 1)
+    cdef const Py_ssize_t* owners = job.places
+    cdef const real* x
+    cdef const index_t* at
+    cdef Py_ssize_t row, n, e, i, count
     for row in range(job.count):
-        # The old columns grow leftward from the middle of the scratch space, the new rightward.
-        low = high = size
-        for e in range(job.indptr[row], job.indptr[row + 1]):
-            new = indices[e] >= first
-            at[low - 1] = at[high] = indices[e]
-            x[low - 1] = x[high] = data[e]
-            low, high = low - (not new), high + new
-        weight = weight_of(job, row)
-        for e in range(size, high):
-            if job.places[at[e]] == owner:
-                scatter(
-                    x + low, at + low, e + 1 - low, weight * x[e], job.out + (at[e] - first) * size
-                )
+        x, at = data + job.indptr[row], indices + job.indptr[row]
+        n, count = job.indptr[row + 1] - job.indptr[row], 0
+        for e in range(n):
+            own[count] = e
+            count += owners[at[e]] == owner
+        for i in range(count):
+            e = own[i]
+            scatter(
+                x,
+                at,
+                n if first else e + 1,
+                weight_of(job, row) * x[e],
+                job.out + (at[e] - first) * size,
+            )
 
 
 cdef void visit(

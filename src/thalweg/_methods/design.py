@@ -125,7 +125,10 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
     empty = np.empty(0)
     design = Design(X, weights, total, empty if centre else None, empty, empty)
     y, rough = design.centred(y)
-    y, fine = design.centred(y)
+    fine = 0.0
+    if centre:
+        fine = design._mean_of(y)
+        y -= fine  # a copy by now
 
     def measure(matrix: Matrix) -> Moments:
         design.matrix = matrix
