@@ -6,7 +6,7 @@
 from libc.math cimport sqrt
 
 from thalweg._kernels.dense_view cimport View, source
-from thalweg._kernels.vectors cimport padded, real
+from thalweg._kernels.vectors cimport padded, prefetch, real
 
 
 cdef enum:
@@ -80,3 +80,14 @@ cdef inline void pack(
         pack_typed(bands, <const float*>bands.X.data, top, left, right, packed)
     else:
         pack_typed(bands, <const double*>bands.X.data, top, left, right, packed)
+
+
+cdef inline void prefetch_part(Bands* bands, Py_ssize_t top, Py_ssize_t part) noexcept nogil:
+    """Start to load one of p equal parts of a band, so that memory works during the products."""
+    cdef View* X = &bands.X
+    cdef Py_ssize_t i, start, size = 4 if X.single else 8
+    if part >= X.p or top + BAND > X.n or bands.rows != NULL or (X.by_rows and X.columns != NULL):
+        return
+    start = top * X.stride + part * BAND if X.by_rows else source(X, part) * X.stride + top
+    for i in range(BAND * size // 64):
+        prefetch(<const char*>X.data + start * size + 64 * i)

@@ -7,7 +7,7 @@ import numpy as np
 
 cimport numpy as cnp
 
-from thalweg._kernels.bands cimport BAND, Bands, in_bands, pack
+from thalweg._kernels.bands cimport BAND, Bands, in_bands, pack, prefetch_part
 from thalweg._kernels.dense_view cimport doubles, view
 from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
 from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, ceil_div, dot_tile, padded
@@ -28,6 +28,7 @@ cdef struct Job:
     Bands bands
     Py_ssize_t start, size  # the rows wanted are start to size
     Py_ssize_t top, height
+    bint narrow
     double* packed
     double* out
 
@@ -39,7 +40,7 @@ cdef void multiply(
     cdef double* rows[TILE_ROWS]
     cdef double* columns[TILE_COLUMNS]
     cdef double tile[TILE_ROWS * TILE_COLUMNS]
-    cdef Py_ssize_t i, j = 0, a, b, n = padded(min(BAND, job.bands.X.n - top))
+    cdef Py_ssize_t i, j = 0, a, b, tiles = 0, n = padded(min(BAND, job.bands.X.n - top))
     while j < last:
         for b in range(TILE_COLUMNS):
             columns[b] = packed + min(j + b, last - 1) * job.bands.stride
@@ -47,6 +48,9 @@ cdef void multiply(
         while i < last:
             for a in range(TILE_ROWS):
                 rows[a] = packed + min(i + a, last - 1) * job.bands.stride
+            if job.narrow:
+                prefetch_part(&job.bands, top + BAND, tiles)
+                tiles += 1
             dot_tile(rows, columns, n, tile)
             for a in range(min(TILE_ROWS, last - i)):
                 for b in range(min(TILE_COLUMNS, last - j)):
@@ -96,16 +100,16 @@ def gram(
     job.height = BAND * ceil_div(job.bands.X.n, BAND * MAX_PIECES)
     cdef Py_ssize_t i, j, size = job.size, count = size - start, n = job.bands.X.n
     cdef double per_row = size * (NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * count / 2)
-    cdef bint narrow = size <= NARROW and n > 4 * BAND
-    cdef int threads = threads_for(per_row * (n if narrow else min(BAND, n)))
-    cdef Py_ssize_t pieces = ceil_div(n, job.height) if narrow else 1
+    job.narrow = size <= NARROW and n > 4 * BAND
+    cdef int threads = threads_for(per_row * (n if job.narrow else min(BAND, n)))
+    cdef Py_ssize_t pieces = ceil_div(n, job.height) if job.narrow else 1
     cdef double last_look = 0
 
     packed = np.empty(min(threads, pieces) * size * job.bands.stride + 8)
     out = np.zeros((pieces, count, size))
     job.packed, job.out = aligned(doubles(packed)), doubles(out)
     with nogil:
-        if narrow:
+        if job.narrow:
             run(piece_task, &job, pieces, threads)
         else:
             for i in range(ceil_div(n, BAND)):
@@ -113,7 +117,7 @@ def gram(
                 check_signals(&last_look)
                 run(pack_task, &job, ceil_div(size, BLOCK), threads)
                 run(multiply_task, &job, ceil_div(count, BLOCK), threads)
-    out = out.sum(axis=0) if narrow else out[0]
+    out = out.sum(axis=0) if job.narrow else out[0]
     job.out = doubles(out) + start
     with nogil:
         for i in range(count):

@@ -55,6 +55,12 @@ static inline vec load_doubles(const double *x) {
     return v;
 }
 
+#if LANES == 1
+static inline void prefetch(const void *x) {}
+#else
+static inline void prefetch(const void *x) { __builtin_prefetch(x, 0, 2); }
+#endif
+
 static inline vec splat(double x) { return x - (vec){0}; }
 
 /* The same register, as floats. */

@@ -13,6 +13,7 @@ cdef extern from "simd.h" nogil:
     vec load_doubles(const double*)
     vec widen(const float*)
     vec splat(double)
+    void prefetch(const void*)
     double total(vec)
 
 
