@@ -28,8 +28,8 @@ MAX_FAILURES = 2
 FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES = 8, 1e5
 
 
-def gram_fits(size: int, design_bytes: int) -> bool:
-    return BYTES_PER_GRAM_ENTRY * size**2 <= max(design_bytes, GRAM_BYTES)
+def gram_fits(size: int, design_bytes: int, other_bytes: int = 0) -> bool:
+    return BYTES_PER_GRAM_ENTRY * size**2 + other_bytes <= max(design_bytes, GRAM_BYTES)
 
 
 class WorkingSet:
@@ -168,4 +168,6 @@ class WorkingSet:
         price = matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
         budget = CG_PASSES * self._solves**0.5 + 2 * self._cg.products
+        if not gram_fits(size, self._design.matrix.nbytes, matrix.take_copies * matrix.nbytes):
+            budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow
         return not self.matrix_free and (self._insist or price <= budget)

@@ -37,6 +37,7 @@ class Matrix(ABC):
     shape: tuple[int, int]
     entries: int  #: how many values one pass reads
     single: bool  #: whether they are float32
+    take_copies = False  #: whether `take` holds a copy of its columns
     shift: Floats  #: what `shifted` has taken from each column so far
 
     @property

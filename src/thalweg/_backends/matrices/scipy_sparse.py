@@ -16,6 +16,7 @@ class SparseMatrix(Matrix):
 
     name = "SciPy sparse"
     space = HOST
+    take_copies = True
 
     def __init__(self, X: Any, shift: Floats | None = None) -> None:
         self._X, self.shape, self.entries = X, X.shape, int(X.nnz)
