@@ -12,9 +12,9 @@ from .data import correlated, text_like
 PROBLEMS = {
     "small": partial(correlated, 100, 10),
     "tall": partial(correlated, 200_000, 40),
-    "square": partial(correlated, 2000, 2000),
+    "square": partial(correlated, 3000, 3000),
     "wide": partial(correlated, 300, 20_000),
-    "sparse": partial(text_like, 20_000, 40_000),
+    "sparse": partial(text_like, 80_000, 40_000),
 }
 
 

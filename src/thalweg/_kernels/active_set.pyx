@@ -10,7 +10,7 @@ import numpy as np
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, copysign, fabs, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.dense_view cimport doubles
@@ -132,23 +132,24 @@ cdef class ActiveSet:
         cdef Py_ssize_t i, j, old = len(kept), size = cnp.PyArray_DIM(rows, 1)
         cdef const Py_ssize_t* keep = <Py_ssize_t*>cnp.PyArray_DATA(kept)
         cdef const double* new = doubles(rows)
-        cdef const double* before = P.gram
-        cdef Py_ssize_t stride = P.stride
+        cdef double* before = P.gram
+        cdef Py_ssize_t stride = P.stride, offset = before - doubles(self.gram) if old else 0
         self.renumber(kept)
-        held = self.gram
-        if size > stride:
-            P.stride = padded(size + size // 8)
-            self.gram = np.empty(P.stride * P.stride + 8)
-            P.gram = aligned(doubles(self.gram))
         with nogil:
-            for i in range(old):
+            for i in range(old if old < P.size else 0):
                 for j in range(old):
-                    P.gram[i * P.stride + j] = before[keep[i] * stride + keep[j]]
+                    before[i * stride + j] = before[keep[i] * stride + keep[j]]
+        if size > stride:
+            P.stride = padded(size)
+            self.gram.resize(P.stride * P.stride + 8, refcheck=False)  # in place, to save memory
+            before, P.gram = doubles(self.gram) + offset, aligned(doubles(self.gram))
+        with nogil:
+            for i in range(old - 1, -1, -1):
+                memmove(P.gram + i * P.stride, before + i * stride, old * sizeof(double))
                 for j in range(old, size):
                     P.gram[i * P.stride + j] = new[(j - old) * size + i]
             for i in range(old, size):
                 memcpy(P.gram + i * P.stride, new + (i - old) * size, size * sizeof(double))
-        del held
         P.size, P.root, self.root = size, NULL, None
         self.reserve(min(size, self.max_rank))
 

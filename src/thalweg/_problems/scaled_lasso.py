@@ -18,13 +18,15 @@ from .units import Units
 
 # A solve by working sets costs about this many passes over X, and each further lam two more.
 WORKING_SET_PASSES, PASSES_PER_LAM = 12, 2
+# The first pass, the working set and its factor hold this many p x p matrices between them.
+GRAM_COPIES = 3
 
 
 def whole_gram_pays(X: Matrix, solves: int) -> bool:
     """Whether to form the Gram matrix of all columns in the first pass, to replace the others."""
     p = X.shape[1]
     cheap = X.gram_passes <= WORKING_SET_PASSES + PASSES_PER_LAM * (solves - 1)
-    return solves > 0 and cheap and 0 < p * p <= X.entries and gram_fits(p, X.nbytes)
+    return solves > 0 and cheap and 0 < GRAM_COPIES * p * p <= X.entries and gram_fits(p, X.nbytes)
 
 
 class ScaledLasso:
