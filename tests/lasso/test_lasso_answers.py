@@ -213,6 +213,15 @@ def test_a_matrix_free_unpenalised_fit_claims_no_gap(rng):
     assert (np.abs(X.T @ r) <= 1.01e-7 * np.linalg.norm(X, axis=0) * np.linalg.norm(r)).all()
 
 
+@pytest.mark.usefixtures("no_room_for_gram")
+def test_slow_progress_is_not_taken_for_a_stall(rng, monkeypatch):
+    monkeypatch.setattr(working_set, "CG_PRODUCTS", 20)
+    X, y = problem(rng, 60, 200)
+    fit = tw.lasso(X, y, 0.1)
+    assert fit.n_iter > 30
+    Judge(X, y, 0.1).check(fit)
+
+
 def test_a_large_sparse_support_needs_no_gram_matrix(rng):
     X = sp.csr_array((rng.random(60_000), rng.integers(0, [[6000], [9000]], (2, 60_000))))
     y = X @ rng.normal(size=X.shape[1]) + rng.normal(size=X.shape[0])

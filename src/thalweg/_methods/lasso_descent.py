@@ -27,7 +27,8 @@ GRAM_OBJECTIVE_ERROR = 1e-10
 # Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
 MAX_CARRIED = 32
 # Iterations without progress before a stronger method is tried, or the solve is given up.
-PATIENCE = 3
+# Conjugate gradients get more, since their progress is uneven and nothing can take over.
+PATIENCE, MATRIX_FREE_PATIENCE = 3, 20
 
 dot = HOST.dot
 
@@ -99,7 +100,7 @@ class LassoDescent:
                 break
             yield current
             idle = 0 if best.update(current, self.coef, self._tol) or level > 1 else idle + 1
-            if idle == PATIENCE:
+            if idle >= (MATRIX_FREE_PATIENCE if self.set.matrix_free else PATIENCE):
                 if not self.set.strengthen():
                     return
                 idle = 0
@@ -187,7 +188,7 @@ class LassoDescent:
 
 
 class _Progress:
-    """The best that a solve has done by each measure."""
+    """Where a solve stood when it last made progress, so that small gains add up."""
 
     def __init__(self, start: Certificate) -> None:
         self._objective, self._violation, self._support = start.objective, start.violation, 0
@@ -196,7 +197,8 @@ class _Progress:
         support = int(np.count_nonzero(coef))
         lower = current.objective < self._objective * (1 - max(tol / 100, 100 * EPS))
         improved = lower or current.violation < self._violation / 2 or support > self._support
-        self._objective = min(self._objective, current.objective)
-        self._violation = min(self._violation, current.violation)
-        self._support = max(self._support, support)
+        if improved:
+            self._objective = min(self._objective, current.objective)
+            self._violation = min(self._violation, current.violation)
+            self._support = max(self._support, support)
         return improved
