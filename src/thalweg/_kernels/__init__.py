@@ -14,14 +14,17 @@ from . import thalweg_runtime, threads
 
 if TYPE_CHECKING:
     from . import active_set as active_set
+    from . import ajd as ajd
     from . import dense as dense
     from . import factor as factor
     from . import gram as gram
+    from . import ica as ica
     from . import optimality as optimality
     from . import pointwise as pointwise
     from . import products as products
     from . import qr as qr
     from . import quantile_huber as quantile_huber
+    from . import relative as relative
     from . import sparse as sparse
 
 # Level: the suffix of its builds, and the x86-64 level that they need.

@@ -43,14 +43,17 @@ endif
 # Each of these is built once per level, as NAME_LEVEL.
 kernels = [
   'active_set',
+  'ajd',
   'dense',
   'factor',
   'gram',
+  'ica',
   'optimality',
   'pointwise',
   'products',
   'qr',
   'quantile_huber',
+  'relative',
   'sparse',
 ]
 

@@ -1,6 +1,10 @@
 """Puts the thread pool under OMP_NUM_THREADS and threadpoolctl, and makes it safe to fork."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import threadpoolctl
 
@@ -28,6 +32,28 @@ def _default_threads() -> int:
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """For small NumPy factorisations, after which BLAS threads would spin against ours for 0.1 s.
+
+    Only a caller that finds several threads restores them, so calls may overlap without a lock.
+    """
+    counts = [(library, library.num_threads or 1) for library in _blas_libraries()]
+    threaded = [(library, count) for library, count in counts if count > 1]
+    try:
+        for library, _ in threaded:
+            library.set_num_threads(1)
+        yield
+    finally:
+        for library, count in threaded:
+            library.set_num_threads(count)
 
 
 def start() -> None:

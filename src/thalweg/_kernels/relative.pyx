@@ -1,0 +1,123 @@
+"""The small-matrix work between two passes of a relative quasi-Newton method.
+
+BLAS could do it, but its threads would then spin against ours through the next pass.
+All arguments are float64.
+"""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport frexp, ldexp, sqrt
+
+from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.panels cimport Strided, multiply, panel_of, zero_panel
+from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.vectors cimport LANES, axpy, ceil_div, dot, vec
+
+cnp.import_array()
+
+cdef enum:
+    BAND = 32  # rows of a product in one task
+
+cdef double NANOSECONDS_PER_PRODUCT = 0.02
+# Taylor's series for exp(E) ends where its next term is below this.
+cdef double NEGLIGIBLE = 2.0**-54
+
+cdef struct Job:
+    Strided A
+    const double* B
+    double* out
+    Py_ssize_t width
+
+
+cdef void band_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef Strided band = job.A
+    band.data = <const double*>band.data + index * BAND * band.down
+    band.rows = min(<Py_ssize_t>BAND, band.rows - index * BAND)
+    cdef double* out = job.out + index * BAND * job.width
+    multiply(band, <const vec*>job.B, <vec*>out, job.width // LANES)
+
+
+cdef int times(cnp.ndarray A, cnp.ndarray panel, cnp.ndarray out) except -1:
+    cdef Job job
+    job.A = Strided(
+        doubles(A),
+        cnp.PyArray_DIM(A, 0),
+        cnp.PyArray_DIM(A, 1),
+        cnp.PyArray_STRIDE(A, 0) // 8,
+        cnp.PyArray_STRIDE(A, 1) // 8,
+    )
+    job.B, job.out, job.width = doubles(panel), doubles(out), cnp.PyArray_DIM(panel, 1)
+    cdef int threads = threads_for(NANOSECONDS_PER_PRODUCT * job.A.rows * job.A.columns * job.width)
+    with nogil:
+        run(band_task, &job, ceil_div(job.A.rows, BAND), threads)
+    return 0
+
+
+def product(A, B):
+    """A @ B, C-contiguous."""
+    out = zero_panel(len(A), B.shape[1], False)
+    times(A, panel_of(B, False), out)
+    return np.ascontiguousarray(out[: len(A), : B.shape[1]])
+
+
+def advance(cnp.ndarray E, W):
+    """expm(E) @ W, by Taylor's series with scaling and squaring. E is C-contiguous and finite."""
+    cdef Py_ssize_t a, k = len(E)
+    cdef double size = sqrt(dot(doubles(E), doubles(E), k * k))
+    cdef int squarings, order = 1
+    frexp(4 * size, &squarings)  # the series is for E / 2**squarings, of norm under 1/4
+    squarings = max(squarings, 0)
+    size = ldexp(size, -squarings)
+    cdef double term = size * size / 2
+    while term > NEGLIGIBLE:
+        order += 1
+        term *= size / (order + 1)
+
+    cdef cnp.ndarray series = zero_panel(k, k, False), other = zero_panel(k, k, False)
+    cdef Py_ssize_t width = cnp.PyArray_DIM(series, 1)
+    cdef double* entries
+    cdef double factor
+    series[:k, :k] = E
+    while order:  # Horner's rule: I + E·(I + E·(I + ...)/2)/1
+        entries, factor = doubles(series), ldexp(1.0, -squarings) / order
+        for a in range(k * width):
+            entries[a] *= factor
+        for a in range(k):
+            entries[a * width + a] += 1
+        order -= 1
+        if order:
+            times(E, series, other)
+            series, other = other, series
+    for _ in range(squarings):
+        times(series[:k, :k], series, other)
+        series, other = other, series
+    return product(series[:k, :k], W)
+
+
+def direction(cnp.ndarray gradient, cnp.ndarray own, cnp.ndarray mirror, list memory):
+    """The L-BFGS step, from the inverse Hessian G -> own * G + mirror * G.T.
+
+    `memory` holds (step, change of gradient, their inner product), oldest first. All matrices are
+    C-contiguous.
+    """
+    cdef Py_ssize_t i, a, b, k = len(gradient), size = k * k
+    left, result, factors = -gradient, np.empty((k, k)), np.empty(len(memory))
+    cdef double* q = doubles(left)
+    cdef double* r = doubles(result)
+    cdef double* alphas = doubles(factors)
+    cdef const double* direct = doubles(own)
+    cdef const double* crossed = doubles(mirror)
+    cdef double inner
+    for i in range(len(memory) - 1, -1, -1):
+        step, change, inner = memory[i]
+        alphas[i] = dot(doubles(step), q, size) / inner
+        axpy(-alphas[i], doubles(change), q, size)
+    for a in range(k):
+        for b in range(k):
+            r[a * k + b] = direct[a * k + b] * q[a * k + b] + crossed[a * k + b] * q[b * k + a]
+    for i in range(len(memory)):
+        step, change, inner = memory[i]
+        axpy(alphas[i] - dot(doubles(change), r, size) / inner, doubles(step), r, size)
+    return result
