@@ -3,14 +3,22 @@
 from . import losses
 from ._backends.dispatch import use_backend
 from ._config import show_config
+from ._problems.ajd import ajd
+from ._problems.amari import amari_distance
+from ._problems.ica import ica
 from ._problems.lam_max import lam_max
 from ._problems.lasso import lasso, lasso_path
 from ._results import ConvergenceWarning, Fit, History
+from ._separation import Separation
 
 __all__ = [
     "ConvergenceWarning",
     "Fit",
     "History",
+    "Separation",
+    "ajd",
+    "amari_distance",
+    "ica",
     "lam_max",
     "lasso",
     "lasso_path",

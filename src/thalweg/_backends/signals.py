@@ -1,0 +1,104 @@
+"""The passes that ICA makes over a recording."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._typing import Array, Floats
+from .matrices import Matrix
+from .matrices.base import MAX_BLOCK, MIN_BLOCK
+from .matrices.numpy_dense import NumpyMatrix
+
+# The generic code holds about eight float64 temporaries of a block: with this many blocks, that
+# is half of a float32 recording.
+BLOCKS = 32
+
+
+class Scores(NamedTuple):
+    """Means over the samples y of the sources, with t = tanh(y)."""
+
+    log_cosh: Floats
+    slope: Floats  #: of 1 - t**2
+    curvature: Floats  #: of (1 - t**2) * y**2
+    moments: Floats  #: of outer(t, y)
+    pairwise: Floats | None  #: of outer(1 - t**2, y**2), if asked for
+
+
+class Signals:
+    """Centred samples, as the rows of a matrix, and a white float32 copy of them: the draft."""
+
+    def __init__(self, samples: Matrix) -> None:
+        self._samples, self._space = samples, samples.space
+        self.name, self.count = samples.name, samples.shape[0]
+        self._draft: Any = None
+
+    def make_draft(self, whitener: Floats, with_covariance: bool) -> Floats | None:
+        """Store samples @ whitener.T, and if asked return its covariance before rounding."""
+        xp, total, self._draft = self._space.xp, 0.0, []
+        for Y in self._sources(whitener):
+            self._draft.append(xp.astype(Y, xp.float32))
+            if with_covariance:
+                total = total + Y.T @ Y
+        return self._space.to_host(total) / self.count if with_covariance else None
+
+    def scores(self, unmixing: Floats, pairwise: bool) -> Scores:
+        """In float64, for the sources samples @ unmixing.T."""
+        return self._reduce(self._sources(unmixing), pairwise)
+
+    def draft_scores(self, W: Floats, stride: int, pairwise: bool) -> Scores:
+        """In float32, for the sources draft @ W.T, from about one sample in `stride`."""
+        right = self._space.asarray(np.ascontiguousarray(W.T, dtype=np.float32))
+        return self._reduce((block[::stride, :] @ right for block in self._draft), pairwise)
+
+    def _sources(self, unmixing: Floats) -> Iterator[Array]:
+        n, d = self._samples.shape
+        height = max(1, min(max(n * d // BLOCKS, MIN_BLOCK), MAX_BLOCK) // d)
+        right = self._space.asarray(np.ascontiguousarray(unmixing.T))
+        for start in range(0, n, height):
+            yield self._samples.rows(start, min(start + height, n)) @ right
+
+    def _reduce(self, blocks: Iterator[Array], pairwise: bool) -> Scores:
+        xp, total, count = self._space.xp, 0.0, 0
+        for Y in blocks:
+            T, squares = xp.tanh(Y), Y * Y
+            slopes = 1 - T * T
+            terms = (xp.abs(Y) - xp.log1p(xp.abs(T)), T * T, slopes * squares)
+            rows = [xp.sum(term, axis=0, dtype=xp.float64, keepdims=True) for term in terms]
+            products = [T.T @ Y, slopes.T @ squares] if pairwise else [T.T @ Y]
+            total = total + xp.concat(rows + [xp.astype(p, xp.float64) for p in products])
+            count += Y.shape[0]
+        return _means(self._space.to_host(total), count)
+
+
+class CompiledSignals(Signals):
+    """Each pass is one call of a fused kernel."""
+
+    _samples: NumpyMatrix
+
+    def make_draft(self, whitener: Floats, with_covariance: bool) -> Floats | None:
+        X = self._samples
+        self._draft, gram = _kernels.ica.copy(X.stored, X.shift, whitener, with_covariance)
+        return None if gram is None else gram / self.count
+
+    def scores(self, unmixing: Floats, pairwise: bool) -> Scores:
+        X = self._samples
+        return _means(_kernels.ica.scores(X.stored, X.shift, unmixing, pairwise), self.count)
+
+    def draft_scores(self, W: Floats, stride: int, pairwise: bool) -> Scores:
+        sums = _kernels.ica.scores(self._draft[::stride], None, W, pairwise)
+        return _means(sums, math.ceil(self.count / stride))
+
+
+def as_signals(samples: Matrix, mean: Floats) -> Signals:
+    """The fastest passes for a dense matrix, whose columns have this mean."""
+    centred = samples.shifted(mean, None)
+    return (CompiledSignals if isinstance(centred, NumpyMatrix) else Signals)(centred)
+
+
+def _means(sums: Floats, count: int) -> Scores:
+    means, k = sums / count, sums.shape[1]
+    pairwise = means[3 + k :] if len(means) > 3 + k else None
+    return Scores(means[0], 1 - means[1], means[2], means[3 : 3 + k], pairwise)

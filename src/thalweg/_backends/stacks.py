@@ -1,0 +1,115 @@
+"""The passes that joint diagonalisation makes over a stack of square matrices."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from .. import _kernels
+from .._typing import Array, Floats, Indices
+from .dispatch import Space
+from .matrices import Matrix, as_matrix
+
+
+class Ratios(NamedTuple):
+    """Weighted sums over i, with D = W @ C[i] @ W.T and p its diagonal."""
+
+    logs: Floats  #: of log(p)
+    powers: Floats  #: of p, under weights of their own
+    moments: Floats  #: of D[a, b] / p[a]
+    pairwise: Floats  #: of p[b] / p[a]
+
+
+class Stack:
+    """An (n, d, d) float64 array that stays where it is. Arguments and results are on the host."""
+
+    name = "array API"
+
+    def __init__(self, C: Array, space: Space) -> None:
+        self._C, self._space = C, space
+        self.count, self.size = C.shape[:2]
+
+    def take(self, matrices: Indices) -> Self:
+        chosen = self._space.xp.take(self._C, self._space.asarray(matrices), axis=0)
+        return type(self)(chosen, self._space)
+
+    def flattened(self, width: int) -> Matrix:
+        """The same entries, in rows of this length."""
+        return as_matrix("C", self._space.xp.reshape(self._C, (-1, width)), self._space)
+
+    def sum(self, weights: Floats) -> Floats:
+        total = self.flattened(self.size**2).rmatvec(self._space.asarray(weights))
+        return total.reshape(self.size, self.size)
+
+    def sum_of_squares(self, weights: Floats) -> Floats:
+        """Of weights[i] * C[i] @ C[i], for symmetric matrices."""
+        return self.flattened(self.size).gram(self._space.asarray(np.repeat(weights, self.size)))
+
+    def first(self) -> Floats:
+        return self._space.to_host(self._C[0, ...])
+
+    def diagonals(self) -> Floats:
+        return self._space.to_host(self._space.xp.linalg.diagonal(self._C))
+
+    def largest_images(self, W: Floats) -> Floats:
+        """The largest magnitude in each column of each W @ C[i]."""
+        xp = self._space.xp
+        return self._space.to_host(xp.max(xp.abs(self._space.asarray(W) @ self._C), axis=1))
+
+    def asymmetry(self, factors: Floats) -> Floats:
+        """The sum of abs(C[i] - C[i].T) * outer(factors, factors) below the diagonal."""
+        xp, f = self._space.xp, self._space.asarray(factors)
+        return self._space.to_host(xp.abs(self._C - self._C.mT) @ f @ f / 2)
+
+    def congruence(self, W: Floats, factors: Floats) -> Self:
+        """The symmetric parts of factors[i] * W @ C[i] @ W.T."""
+        left, halves = self._space.asarray(W), self._space.asarray(factors / 2)
+        D = left @ self._C @ left.T
+        return type(self)((D + D.mT) * halves[:, None, None], self._space)
+
+    def log_dets(self, shift: Floats) -> Floats:
+        """log det(C[i] - diag(shift)), or NaN where that is not positive definite."""
+        # Libraries disagree on what a failed Cholesky factorisation does. Scaling to a unit
+        # diagonal keeps small eigenvalues accurate when the units differ.
+        xp, shifted = self._space.xp, self._C - self._space.asarray(np.diag(shift))
+        powers = xp.abs(xp.linalg.diagonal(shifted))
+        roots = xp.sqrt(xp.where(powers > 0, powers, xp.ones_like(powers)))
+        values = xp.linalg.eigvalsh(shifted / roots[:, :, None] / roots[:, None, :])
+        values, roots = self._space.to_host(values), self._space.to_host(roots)
+        return np.sum(np.log(np.where(values > 0, values, np.nan)) + 2 * np.log(roots), axis=1)
+
+    def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
+        xp, move = self._space.xp, self._space.asarray
+        left, w = move(W), move(weights)
+        images = left @ self._C
+        p = xp.sum(images * left, axis=2)
+        inverse = w[:, None] / p
+        moments = xp.sum(images * inverse[:, :, None], axis=0) @ left.T
+        vectors = xp.stack([w @ xp.log(p), move(power_weights) @ p])
+        sums = self._space.to_host(xp.concat([vectors, moments, inverse.T @ p]))
+        return Ratios(sums[0], sums[1], sums[2 : 2 + len(W)], sums[2 + len(W) :])
+
+
+class CompiledStack(Stack):
+    name = "Cython"
+
+    def asymmetry(self, factors: Floats) -> Floats:
+        return _kernels.ajd.asymmetry(self._C, factors)
+
+    def congruence(self, W: Floats, factors: Floats) -> Self:
+        D = _kernels.ajd.congruence(self._C, np.ascontiguousarray(W), factors)
+        return type(self)(D, self._space)
+
+    def log_dets(self, shift: Floats) -> Floats:
+        return _kernels.ajd.log_dets(self._C, shift)
+
+    def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
+        sums, k = _kernels.ajd.ratios(self._C, W, weights, power_weights), len(W)
+        moments = _kernels.relative.product(sums[2 : 2 + k].T, W.T)
+        return Ratios(sums[0], sums[1], moments, sums[2 + k :].T)
+
+
+def as_stack(C: Array, space: Space) -> Stack:
+    """A real array of shape (n, d, d) behind the fastest operations that `space` has."""
+    if space.compiled:
+        return CompiledStack(np.require(C, np.float64, ["C", "A"]), space)
+    return Stack(space.xp.astype(C, space.xp.float64, copy=False), space)

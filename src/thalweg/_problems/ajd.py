@@ -1,0 +1,116 @@
+"""Approximate joint diagonalisation."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _inputs
+from .._backends.dispatch import common_space, solver_space
+from .._methods.ajd_descent import AjdDescent, spectral_start
+from .._methods.whitening import nearest_orthogonal
+from .._separation import Separation
+from . import separation
+from .covariances import Covariances
+from .monitor import Callback, Monitor
+
+ROUNDING = (
+    "tol is below the rounding error of the gradient, which grows with the condition numbers of "
+    "the matrices; raise tol, or add a little to their diagonals"
+)
+
+
+def ajd(
+    C: Any,
+    *,
+    orthogonal: bool = False,
+    sample_weight: Any = None,
+    init: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    callback: Callback | None = None,
+    verbose: bool = False,
+) -> Separation:
+    """One basis that makes many positive definite matrices as diagonal as it can.
+
+    With D[i] = B @ C[i] @ B.T, it minimises Pham's criterion over B::
+
+        mean(log det diag(D[i]) - log det D[i]) / 2
+
+    The solve stops when no entry of the relative gradient exceeds `tol`, and no entry of the
+    Newton step exceeds sqrt(tol) between sources that can be told apart. The problem is not
+    convex, so another start may give another local minimum.
+
+    Parameters
+    ----------
+    C : array of shape (n, d, d)
+        Symmetric and positive definite, except on a null space that all share. That is projected
+        out, and B then has fewer than d rows.
+    orthogonal : bool
+        Require B @ B.T = I. Otherwise the rows are scaled so that the mean of D has a unit
+        diagonal.
+    sample_weight : array of shape (n,), optional
+        Weight k equals k copies of the matrix, and 0 drops it.
+    init : Separation or array of shape (rank, d), optional
+        An earlier result or a matrix B to start from.
+    tol : float, optional
+        1e-7 by default, or 1e-4 for float32 C, where it applies before B is rounded.
+    max_iter : int, optional
+        A cap on the iterations.
+    callback : callable, optional
+        Called as `callback(iteration, objective, gradient_norm)`. A true result stops the solve.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    Separation
+        Its `unmixing` is B. Order and signs follow the rule of `ica`, under the mean matrix.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not reached. The result is then the last point.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import thalweg as tw
+    >>> rng = np.random.default_rng(0)
+    >>> A = rng.normal(size=(4, 4))
+    >>> C = A * rng.uniform(0.5, 2, size=(10, 1, 4)) @ A.T
+    >>> tw.amari_distance(tw.ajd(C).unmixing, A) < 1e-10
+    True
+    """
+    orthogonal = _inputs.flag("orthogonal", orthogonal)
+    home = common_space(C=C, sample_weight=sample_weight)
+    start = separation.initial_unmixing(init)
+    monitor = Monitor("ajd", max_iter, callback, verbose, "gradient")
+
+    with monitor, home.activate(), np.errstate(all="ignore"):
+        given = Covariances(C, sample_weight, solver_space(home, C=C, sample_weight=sample_weight))
+        tol = separation.tolerance(tol, given.single)
+        basis, stack = given.orthonormal() if orthogonal else given.white()
+        if start is None:
+            W = spectral_start(stack, given.weights)
+        else:
+            W = separation.start_in(basis, start)[0]
+            W = nearest_orthogonal(W) if orthogonal else W
+
+        descent = AjdDescent(stack, given.weights, given.sizes, orthogonal=orthogonal)
+        point, converged = separation.follow(descent.iterate(W, tol), monitor, tol)
+        powers = point.sums.powers
+        return separation.conclude(
+            monitor,
+            basis,
+            point.W if orthogonal else point.W / np.sqrt(powers)[:, None],
+            powers if orthogonal else np.ones(len(W)),
+            mean=np.zeros(basis.forward.shape[1]),
+            home=home,
+            single=given.single,
+            tol=tol,
+            stall=ROUNDING,
+            objective=max(point.objective, 0.0),
+            gradient_norm=point.norm,
+            converged=converged,
+            method=f"relative L-BFGS, {stack.name}",
+        )

@@ -1,0 +1,188 @@
+"""Independent component analysis."""
+
+from typing import Any
+
+import numpy as np
+
+from .. import _inputs, _kernels
+from .._backends import frames
+from .._backends.convert import real_array
+from .._backends.dispatch import Space, common_space, solver_space
+from .._backends.matrices import as_matrix
+from .._backends.signals import Signals, as_signals
+from .._kernels.threads import serial_blas
+from .._methods.ica_descent import IcaDescent
+from .._methods.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
+from .._separation import Separation
+from .._typing import Floats
+from . import separation
+from .monitor import Callback, Monitor
+
+# The whitening is measured and corrected if it may be off by more than this share of tol.
+WHITENING_SHARE = 1e-3
+# At a stationary point the deviation of a source is over 0.7, and it is this large only if one
+# sample in a million carries it. A start outside these bounds has the wrong units.
+PLAUSIBLE_DEVIATIONS = (0.5, 1e3)
+
+ROUNDING = "tol is below the rounding error of the gradient; raise tol, or lower n_components"
+GAUSSIAN = (
+    "a source is so nearly Gaussian that it keeps changing between the sub- and super-Gaussian "
+    "models; lower n_components, or try another random_state or extended=False"
+)
+
+
+def ica(
+    X: Any,
+    *,
+    n_components: int | None = None,
+    orthogonal: bool = True,
+    extended: bool = True,
+    init: Any = None,
+    random_state: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    callback: Callback | None = None,
+    verbose: bool = False,
+) -> Separation:
+    """Maximum-likelihood independent component analysis, with the tanh score.
+
+    With the sources Y = W @ (X - mean), and means taken over the samples, it minimises::
+
+        orthogonal:  sum(s * (mean(log cosh Y) - 0.3746)),   with Y white
+        otherwise:   sum(s * mean(log cosh Y) + extended * mean(Y**2) / 2) - log|det W|
+
+    The sign s of a source is -1 if `extended` finds it sub-Gaussian, and otherwise 1. The solve
+    stops when no entry of the relative gradient exceeds `tol`. The problem is not convex, so
+    another start may give another local minimum.
+
+    Parameters
+    ----------
+    X : array or data frame of shape (channels, samples)
+        In any units, which may differ between channels. It need not have full rank.
+    n_components : int, optional
+        How many leading principal components of the standardised channels to separate. The
+        default is the number of rows of `init`, or else the numerical rank.
+    orthogonal : bool
+        Keep the sources white, which gives FastICA's solutions.
+    extended : bool
+        Also find sub-Gaussian sources. With this and `orthogonal` off, it is Infomax.
+    init : Separation or array of shape (n_components, channels), optional
+        An earlier result or an unmixing matrix to start from.
+    random_state : int, numpy.random.Generator or RandomState, optional
+        Draws the starting rotation. The default is the seed 0, so a call is repeatable.
+    tol : float, optional
+        1e-7 by default, or 1e-4 for float32 X, where it applies before W is rounded.
+    max_iter : int, optional
+        A cap on the iterations.
+    callback : callable, optional
+        Called as `callback(iteration, objective, gradient_norm)`. A true result stops the solve.
+        The first iterations see a subsample, so their figures are estimates.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    Separation
+        The sources are in descending order of the variance that they give the standardised
+        channels. Each is signed so that its largest standardised mixing weight is positive.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not reached. The result is then the last point, with its true gradient.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import thalweg as tw
+    >>> rng = np.random.default_rng(0)
+    >>> A = rng.normal(size=(4, 3))
+    >>> result = tw.ica(A @ rng.laplace(size=(3, 5000)))
+    >>> result.unmixing.shape, tw.amari_distance(result.unmixing, A) < 0.01
+    ((3, 4), True)
+    """
+    orthogonal = _inputs.flag("orthogonal", orthogonal)
+    extended = _inputs.flag("extended", extended)
+    k = None if n_components is None else _inputs.count("n_components", n_components)
+    rng, home, names = _generator(random_state), common_space(X=X), frames.index(X)
+    frames.check_same_order(X=names, init=getattr(init, "channel_names", None))
+    start = separation.initial_unmixing(init)
+    monitor = Monitor("ica", max_iter, callback, verbose, "gradient")
+
+    with monitor, home.activate(), np.errstate(all="ignore"):
+        signals, mean, basis, error, single = _survey(X, solver_space(home, X=X))
+        tol, rank = separation.tolerance(tol, single), len(basis.variances)
+        if k is not None and k > rank:
+            raise ValueError(f"n_components is {k}, but the channels of X have rank {rank}")
+        basis = basis.leading(k or (rank if start is None else len(start)))
+        W = _start(basis, start, rng, orthogonal)
+        covariance = signals.make_draft(basis.forward, error > WHITENING_SHARE * tol)
+        if covariance is not None and orthogonal:
+            W = _kernels.relative.product(W, inverse_root(covariance))
+
+        descent = IcaDescent(
+            signals, basis.forward, covariance, orthogonal=orthogonal, extended=extended
+        )
+        offset = 0.0 if orthogonal else -basis.log_det()
+        points = descent.iterate(W, tol, warm=start is not None)
+        point = descent.exact(separation.follow(points, monitor, tol, offset)[0])
+        return separation.conclude(
+            monitor,
+            basis,
+            point.W,
+            np.sum(point.W**2, axis=1),
+            mean=mean,
+            home=home,
+            single=single,
+            tol=tol,
+            stall=GAUSSIAN if descent.undecided else ROUNDING,
+            objective=point.objective + offset,
+            gradient_norm=point.norm,
+            converged=point.norm <= tol,
+            method=f"relative L-BFGS, {signals.name}",
+            channel_names=None if names is None else tuple(names),
+        )
+
+
+def _survey(X: Any, space: Space) -> tuple[Signals, Floats, Basis, float, bool]:
+    X = real_array("X", X, space)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must have shape (channels, samples), not {tuple(X.shape)}")
+    if X.shape[0] > X.shape[1]:
+        raise ValueError(
+            f"X has {X.shape[0]} channels but only {X.shape[1]} samples; its rows must be the "
+            "channels, so it may need transposing: pass X.T"
+        )
+    samples = as_matrix("X", X.T, space)
+    try:
+        mean, basis, error = survey_channels(samples)
+    except ValueError:  # a position that it names is one in X.T
+        if found := as_matrix("X", X, space).first_nonfinite():
+            raise _inputs.not_finite("X", found[:2], found[2]) from None
+        raise
+    if not len(basis.variances):
+        raise ValueError("every channel of X is constant, so there is nothing to separate")
+    return as_signals(samples, mean), mean, basis, error, samples.single
+
+
+def _generator(random_state: Any) -> np.random.Generator | np.random.RandomState:
+    if isinstance(random_state, np.random.RandomState):
+        return random_state
+    try:
+        return np.random.default_rng(0 if random_state is None else random_state)
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"random_state must be a seed of at least 0 or a generator, not {random_state!r}"
+        ) from None
+
+
+@serial_blas()
+def _start(basis: Basis, unmixing: Floats | None, rng: Any, orthogonal: bool) -> Floats:
+    if unmixing is None:
+        k = len(basis.variances)
+        return np.linalg.qr(rng.standard_normal((k, k)))[0]
+    W, deviations = separation.start_in(basis, unmixing)
+    if orthogonal:
+        return nearest_orthogonal(W)
+    low, high = PLAUSIBLE_DEVIATIONS
+    return W * np.where((low < deviations) & (deviations < high), deviations, 1)[:, None]

@@ -1,0 +1,123 @@
+"""What the source separation problems return."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ._backends import frames
+from ._backends.convert import real_array
+from ._backends.dispatch import HOST, common_space, space_of
+from ._results import History
+from ._typing import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Separation:
+    """A linear map from d channels to k sources, and the way back.
+
+    The arrays are in the input's library and on its device. They are float32 if the input is
+    float32 or half precision, and otherwise float64.
+
+    Attributes
+    ----------
+    problem : str
+        "ica" or "ajd".
+    unmixing : array of shape (k, d)
+        Each row makes one source from the channels less their `mean`.
+    mixing : array of shape (d, k)
+        Each column is the pattern of one source over the channels. `unmixing @ mixing` is I.
+    mean : array of shape (d,)
+        Of each channel. It is zero for `ajd`, which sees no samples.
+    objective, gradient_norm : float
+        The criterion, and the largest entry of its relative gradient, before any rounding to
+        float32.
+    converged : bool
+        Whether the solve reached `tol`. That marks a stationary point, not the global minimum.
+    n_iter : int
+        The number of iterations, of which the first is the start.
+    method : str
+        The algorithm and the backend that ran.
+    history : History
+        Seconds, objective and, in the place of a gap, the gradient norm.
+    channel_names : tuple or None
+        The index, if X was a pandas frame.
+    """
+
+    problem: str
+    unmixing: Array
+    mixing: Array
+    mean: Array
+    objective: float
+    gradient_norm: float
+    converged: bool
+    n_iter: int
+    method: str
+    history: History
+    channel_names: tuple[Any, ...] | None = None
+
+    def transform(self, X: Any) -> Array:
+        """The (k, samples) sources of (d, samples) signals: unmixing @ (X - mean[:, None])."""
+        frames.check_same_order(**{"the fit": self.channel_names, "X": frames.index(X)})
+        with common_space(X=X, unmixing=self.unmixing).activate():
+            X, unmixing, mean = self._operands("X", X, "channel", self.unmixing)
+            return unmixing @ (X - mean)
+
+    def inverse_transform(self, S: Any, exclude: Any = ()) -> Array:
+        """The (d, samples) signals that (k, samples) sources make, without those in `exclude`.
+
+        Parameters
+        ----------
+        S : array of shape (k, samples)
+            As `transform` returns them.
+        exclude : int, collection of int, or boolean mask of length k
+            The sources to leave out, such as blinks.
+        """
+        space = common_space(S=S, mixing=self.mixing)
+        with space.activate():
+            S, mixing, mean = self._operands("S", S, "source", self.mixing)
+            kept = _kept(exclude, S.shape[0])
+            if len(kept) < S.shape[0]:
+                rows = space.asarray(kept)
+                mixing, S = space.xp.take(mixing, rows, axis=1), space.xp.take(S, rows, axis=0)
+            signals = mixing @ S
+            signals += mean
+            return signals
+
+    def __repr__(self) -> str:
+        k, d = self.unmixing.shape
+        return (
+            f"Separation({self.problem}, {k} sources from {d} channels, "
+            f"objective={self.objective:.8g}, gradient_norm={self.gradient_norm:.2g}, "
+            f"converged={self.converged})"
+        )
+
+    def _operands(self, name: str, value: Any, row: str, matrix: Array) -> list[Array]:
+        """The checked signals, the matrix that multiplies them and the mean, in one dtype."""
+        space = space_of(matrix) or HOST
+        xp, array = space.xp, real_array(name, value, space)
+        if array.ndim != 2 or array.shape[0] != matrix.shape[1]:
+            raise ValueError(
+                f"{name} must have one row for each {row}, so shape ({matrix.shape[1]}, samples), "
+                f"but its shape is {tuple(array.shape)}"
+            )
+        dtype = matrix.dtype
+        if xp.isdtype(array.dtype, "real floating"):
+            dtype = xp.result_type(array.dtype, dtype)
+        return [xp.astype(a, dtype, copy=False) for a in (array, matrix, self.mean[:, None])]
+
+
+def _kept(exclude: Any, k: int) -> Array:
+    listed = list(exclude) if isinstance(exclude, (set, frozenset)) else exclude
+    chosen = np.atleast_1d(real_array("exclude", listed, HOST))
+    if chosen.dtype == bool and chosen.shape == (k,):
+        return np.flatnonzero(~chosen)
+    if chosen.ndim > 1 or (chosen.size and chosen.dtype.kind not in "iu"):
+        raise TypeError(f"exclude must hold source numbers or {k} booleans, not {exclude!r}")
+    for source in chosen.tolist():
+        if not -k <= source < k:
+            raise ValueError(f"exclude has {source}, but the sources are 0 to {k - 1}")
+    return np.delete(np.arange(k), chosen.astype(int))
+
+
+Separation.__module__ = "thalweg"  # pickles record this name, as they do for Fit
