@@ -31,6 +31,12 @@ def show_fit(data, solver, *args, **options):
     return fit
 
 
+def show_separation(data, solver, array):
+    result, ms = timed(solver, array)
+    figures = f"{result.objective:14.8g}{result.gradient_norm:10.1e}{ms:9.2f}"
+    print(f"{solver.__name__:18}{data:28}{figures}  {result.method}")
+
+
 def draw_path(path, names, filename):
     figure = Figure(figsize=(7.5, 4.5), layout="constrained")
     axes = figure.subplots()
@@ -56,6 +62,11 @@ def main():
     show_fit("digits, sparse", tw.lasso, sp.csr_array(pixels), digits, 100.0, fit_intercept=True)
     show_fit("digits, wide: 64 x 1796", tw.lasso, pixels[1:].T, pixels[0], 10.0, positive=True)
     path = show_fit("diabetes", tw.lasso_path, X, y, lam_min_ratio=1e-3, fit_intercept=True)
+
+    print(f"\n{'separation':18}{'data':28}{'objective':>14}{'gradient':>10}{'ms':>9}  method")
+    show_separation("digits: 64 pixels, rank 61", tw.ica, pixels.T)
+    classes = np.stack([np.cov(cells[benign == label].T) for label in (0, 1)])
+    show_separation("cells: 2 class covariances", tw.ajd, classes)
 
     print(f"\n{'loss':16}{'value':>14}{'largest slope':>16}{'ms':>10}")
     predicted = fit.predict(X)
