@@ -17,7 +17,7 @@ SAFE_SQUARES = 1e100
 # A column is shifted again if its mean is this many deviations from zero, since taking the mean
 # from its sums afterwards would cost two digits. Such a column is at least 98% non-zero.
 MAX_OFFSET = 8
-# A shift leaves about eps of the offset behind, and a third makes a constant column exactly zero.
+# A shift leaves about eps of the offset behind, so three show any column that is not constant.
 MAX_SHIFTS = 3
 
 
@@ -148,6 +148,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
         variation = np.maximum(moments.squares - design.mean * moments.sums, 0)
         offset = moments.squares > (1 + MAX_OFFSET**2) * variation
         if not (shifts_left and offset.any()):
+            variation[offset] = 0  # only the rounding of the shifts is left of a constant column
             break
         moments = measure(design.matrix.shifted(np.where(offset, design.mean, 0), weights))
     design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
