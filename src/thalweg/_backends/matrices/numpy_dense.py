@@ -14,6 +14,9 @@ from .base import Matrix, Moments, weighted
 # Fewer vectors than this take a pass each, which is quicker than one pass that packs X.
 MIN_PACKED = 3
 
+# Picking more than this share of a row's entries takes longer than streaming all of them.
+WHOLE_ROW_SHARE = 1 / 6
+
 
 class NumpyMatrix(ArrayApiMatrix):
     name = "Cython dense"
@@ -35,6 +38,12 @@ class NumpyMatrix(ArrayApiMatrix):
         return type(self)(X, self.space, None, self.shift)
 
     def matvec(self, w: Floats) -> Floats:
+        width, columns = self._X.shape[1], self._columns
+        by_rows = not self._X.flags.f_contiguous
+        if by_rows and columns is not None and len(columns) > WHOLE_ROW_SHARE * width:
+            shift, padded = np.zeros((2, width))
+            shift[columns], padded[columns] = self.shift, w
+            return _kernels.dense.matvec(self._X, None, shift, padded)
         return _kernels.dense.matvec(self._X, self._columns, self.shift, w)
 
     def rmatvec(self, r: Floats) -> Floats:
