@@ -40,8 +40,9 @@ class WorkingSet:
     badly conditioned problem soon gets one.
     """
 
-    def __init__(self, design: Design, gram: Floats | None, solves: float) -> None:
-        self._design, self._solves = design, solves
+    def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
+        self._design = design
+        self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
         self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
         self._use_root = self._insist = self._polish = False
@@ -58,6 +59,10 @@ class WorkingSet:
         return "QR active set" if self._use_root else "Gram active set"
 
     @property
+    def has_gram(self) -> bool:
+        return self._active is not None
+
+    @property
     def has_whole_gram(self) -> bool:
         return self._active is not None and len(self.columns) == self._design.matrix.shape[1]
 
@@ -65,7 +70,7 @@ class WorkingSet:
     def matrix_free(self) -> bool:
         return not gram_fits(len(self.columns), self._design.matrix.nbytes)
 
-    def choose(self, scores: Floats) -> bool:
+    def choose(self, scores: Floats, growth: float = MAX_GROWTH) -> bool:
         """Take in the columns of positive score; those of infinite score are the support.
 
         Returns whether some had to be left out.
@@ -76,7 +81,7 @@ class WorkingSet:
             return False
         support = int(np.count_nonzero(own == np.inf))
         # Near misses fill the spare places, as they are the next to enter.
-        spare = min(max(2 * (wanted - support), MIN_GROWTH * support), MAX_GROWTH * support)
+        spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
         self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))
         return wanted > len(self.columns)
 
@@ -108,9 +113,9 @@ class WorkingSet:
         """Forget the Gram matrix before a `reweight`, so that `choose` does not extend it."""
         self._active = None
 
-    def wants_gram(self) -> bool:
-        """Whether the next solve would form a Gram matrix if it had none."""
-        return self._gram_pays(0)
+    def wants_gram(self, share: float) -> bool:
+        """Whether a new Gram matrix would pay, if it came from this share of the rows."""
+        return self._gram_pays(0, share)
 
     def reweight(self, block: Design, gram: Floats | None) -> None:
         """Go on with the same columns under other row weights, and their Gram matrix if known."""
@@ -161,13 +166,13 @@ class WorkingSet:
         if self._use_root:
             self._active.use_root(self.block.root())
 
-    def _gram_pays(self, known: int) -> bool:
+    def _gram_pays(self, known: int, share: float = 1.0) -> bool:
         """Whether to complete a Gram matrix of which `known` columns are at hand."""
         matrix, size = self.block.matrix, len(self.columns)
         factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
-        price = matrix.gram_passes * (1 - (known / size) ** 2)
+        price = share * matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
-        budget = CG_PASSES * self._solves**0.5 + 2 * self._cg.products
+        budget = self.budget + 2 * self._cg.products
         if not gram_fits(size, self._design.matrix.nbytes, matrix.take_copies * matrix.nbytes):
             budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow
         return not self.matrix_free and (self._insist or price <= budget)

@@ -41,16 +41,22 @@ class Units:
         return coef, w
 
     def intercept(self, w: Floats, columns: Indices, spread: float) -> tuple[float, float]:
-        """The caller's intercept for a model through the means, and its error in solver units.
+        """The caller's intercept for a model through the means, and its error in solver units."""
+        mean = self.survey.design.mean
+        if mean is None:
+            return 0.0, 0.0
+        terms = [*self.survey.y_mean, -HOST.dot(mean[columns], w)]
+        return self.unshifted(terms, w, columns, spread)
+
+    def unshifted(
+        self, terms: list[float], w: Floats, columns: Indices, spread: float
+    ) -> tuple[float, float]:
+        """The caller's intercept if that of the shifted matrix is sum(terms), and its error.
 
         Large offsets cancel here. The sum is exact unless its rounding would vanish when squared
         and added to the square of `spread`, the typical residual.
         """
-        design = self.survey.design
-        if design.mean is None:
-            return 0.0, 0.0
-        shift = design.matrix.shift[columns]
-        terms = [*self.survey.y_mean, -HOST.dot(design.mean[columns], w)]
+        shift, terms = self.survey.design.matrix.shift[columns], list(terms)
         if len(w) * math.sqrt(EPS) * HOST.dot(np.abs(shift), np.abs(w)) < spread:
             terms.append(-HOST.dot(shift, w))
         else:

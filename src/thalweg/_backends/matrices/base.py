@@ -1,7 +1,7 @@
 """The operations on X that every solver is written against."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -107,7 +107,16 @@ class Matrix(ABC):
 
     def moments_with_gram(self, y: Array, weights: Array | None) -> Moments:
         """`moments` and `gram` together, which a backend may fuse."""
+        xp = self.space.xp
+        rows = None if weights is None else xp.nonzero(weights)[0]
+        if rows is not None and 0 < rows.shape[0] < self.shape[0] / 4:
+            part = self.take_rows(rows)  # a sample, which is worth a copy
+            return part.moments_with_gram(xp.take(y, rows), xp.take(weights, rows))
         return self.moments(y, weights)._replace(gram=self.gram(weights))
+
+    def sparse_rows(self) -> Any:
+        """The rows as the sparse kernels take them, or None if they cannot."""
+        return None
 
     def normal(self, v: Floats, weights: Array | None) -> Floats:
         """X.T @ (weights * (X @ v)), which a backend may fuse."""

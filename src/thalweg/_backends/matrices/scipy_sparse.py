@@ -125,8 +125,10 @@ class CompiledSparseMatrix(SparseMatrix):
         return Moments(*self._lines.moments(weighted(y, weights), weights, self._by_rows))
 
     def gram(self, weights: Floats | None, start: int = 0) -> Floats:
-        rows = self._lines if self._by_rows else self._lines.transpose(np.arange(self.shape[1]))
-        return rows.gram(weights, start)
+        return self.sparse_rows().gram(weights, start)
+
+    def sparse_rows(self) -> Any:
+        return self._lines if self._by_rows else self._lines.transpose(np.arange(self.shape[1]))
 
 
 def lines(X: Any) -> Any:
