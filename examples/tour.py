@@ -62,6 +62,11 @@ def main():
     show_fit("digits, sparse", tw.lasso, sp.csr_array(pixels), digits, 100.0, fit_intercept=True)
     show_fit("digits, wide: 64 x 1796", tw.lasso, pixels[1:].T, pixels[0], 10.0, positive=True)
     path = show_fit("diabetes", tw.lasso_path, X, y, lam_min_ratio=1e-3, fit_intercept=True)
+    show_fit("breast cancer, raw units", tw.logistic_l2, cells, benign, 1.0, fit_intercept=True)
+    even = digits % 2 == 0
+    show_fit("digits, sparse", tw.logistic_l1, sp.csr_array(pixels), even, 30.0, fit_intercept=True)
+    scales = {"fit_intercept": True, "penalty_weights": cells.std(axis=0)}
+    show_fit("breast cancer, raw units", tw.logistic_l1_path, cells, benign, **scales)
 
     print(f"\n{'separation':18}{'data':28}{'objective':>14}{'gradient':>10}{'ms':>9}  method")
     show_separation("digits: 64 pixels, rank 61", tw.ica, pixels.T)

@@ -8,6 +8,7 @@ from ._problems.amari import amari_distance
 from ._problems.ica import ica
 from ._problems.lam_max import lam_max
 from ._problems.lasso import lasso, lasso_path
+from ._problems.logistic import logistic_l1, logistic_l1_path, logistic_l2
 from ._results import ConvergenceWarning, Fit, History
 from ._separation import Separation
 
@@ -22,6 +23,9 @@ __all__ = [
     "lam_max",
     "lasso",
     "lasso_path",
+    "logistic_l1",
+    "logistic_l1_path",
+    "logistic_l2",
     "losses",
     "show_config",
     "use_backend",

@@ -60,6 +60,20 @@ def sample_weights(value: Any, n: int, space: Space, owner: str = "X", unit: str
     return weights
 
 
+def signs(data: Data, both: bool) -> Array:
+    """The class labels as ±1. With `both`, each class must have a row of positive weight."""
+    y, space = data.y, data.X.space
+    xp, positive = space.xp, y == 1
+    other = -1.0 if float(y[int(xp.argmin(xp.astype(positive, xp.int8)))]) == -1 else 0.0
+    rule = "labels of -1 and 1, of 0 and 1, or booleans"
+    _require("y", y, positive | (y == other), rule, space)
+    for members in (positive, ~positive) if both else ():
+        if not xp.any(members if data.weights is None else members & (data.weights > 0)):
+            among = "" if data.weights is None else " among the rows of positive weight"
+            raise ValueError(f"y has only one class{among}, so the intercept would be infinite")
+    return 2 * xp.astype(positive, xp.float64) - 1
+
+
 def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Matrix:
     """Check the X given to `predict` against the fit."""
     given = frames.column_names(X)

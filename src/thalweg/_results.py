@@ -87,6 +87,15 @@ class Fit:
                 z = xp.astype(z, xp.float32)
             return home.asarray(z if self.coef.ndim == 2 else z[:, 0])
 
+    def predict_proba(self, X: Any) -> Array:
+        """For a logistic fit, the probability of the label 1, in the shape of `predict`."""
+        if not self.problem.startswith("logistic"):
+            raise TypeError(f"predict_proba needs a logistic fit, but this is from {self.problem}")
+        z, home = self.predict(X), space_of(self.coef) or HOST
+        with home.activate(), np.errstate(under="ignore"):
+            e = home.xp.exp(-home.xp.abs(z))
+            return home.xp.where(z > 0, 1.0, e) / (1 + e)
+
     def summary(self) -> str:
         """A table of the non-zero coefficients by name. Of many solutions, six are shown."""
         coefs, intercepts = self._columns()

@@ -1,11 +1,13 @@
 """The operations that logistic fits add to the backends, against plain formulas."""
 
+import mpmath
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import thalweg as tw
 from thalweg._backends.dispatch import HOST
+from thalweg._backends.labels import Labels
 from thalweg._backends.matrices import as_matrix
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array]
@@ -29,8 +31,36 @@ def test_row_squares(level, rng, layout, dtype, code):
 @pytest.mark.parametrize("shape", [(13, 5), (9000, 11), (1500, 200)])
 def test_gram_of_a_sample(level, rng, layout, shape):
     X, y = rng.normal(size=shape), rng.normal(size=shape[0])
-    weights = rng.random(shape[0]) * (rng.random(shape[0]) < 0.4)
+    weights = rng.random(shape[0]) * (rng.random(shape[0]) < 0.2)
     moments = as_matrix("X", layout(X), HOST).moments_with_gram(y, weights)
     np.testing.assert_allclose(moments.gram, (X.T * weights) @ X, atol=1e-10)
     np.testing.assert_allclose(moments.products, (weights * y) @ X, atol=1e-10)
     np.testing.assert_allclose(moments.sums, weights @ X, atol=1e-10)
+
+
+@pytest.mark.parametrize("code", ["auto", "array_api"])
+@pytest.mark.parametrize("margin", [-800, -40, -1, 0, 1e-9, 2, 40, 600])
+def test_loss_and_entropy_keep_their_digits(level, code, margin):
+    labels = Labels(np.array([-1.0, 1]), np.array([3.0, 0]), HOST)
+    with mpmath.workdps(400):
+        a = 1 / (1 + mpmath.exp(margin))
+        loss, bend = -3 * mpmath.log(1 - a), 3 * a * (1 - a)
+        entropy = -3 * (a * mpmath.log(a) + (1 - a) * mpmath.log(1 - a))
+    with tw.use_backend(code):
+        rows = labels.evaluate(np.zeros(2), np.array([-2.0, 5]), margin / 2)
+        found = labels.entropy(2 * rows.residual, 0.5)
+    expected = [float(value) for value in (loss, -3 * a, bend, 6 * a, 4 * bend)]
+    np.testing.assert_allclose(rows[3:], expected, rtol=1e-14)
+    np.testing.assert_allclose(found, float(entropy), rtol=1e-14, atol=1e-14 * (margin < 0))
+
+
+def test_kernels_match_the_generic_code(level, rng):
+    n = 9001  # several tasks, and a last block that is not full
+    labels = Labels(rng.choice([-1.0, 1], n), rng.integers(0, 3, n).astype(float), HOST)
+    start, direction = rng.normal(size=(2, n)) * 5
+    fast = labels.evaluate(start, direction, 0.7)
+    entropy = labels.entropy(fast.residual, 0.9)
+    with tw.use_backend("array_api"):
+        for found, expected in zip(fast, labels.evaluate(start, direction, 0.7), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14)
+        assert entropy == pytest.approx(labels.entropy(fast.residual, 0.9), rel=1e-13)

@@ -16,9 +16,11 @@ if TYPE_CHECKING:
     from . import active_set as active_set
     from . import ajd as ajd
     from . import dense as dense
+    from . import dual_sweep as dual_sweep
     from . import factor as factor
     from . import gram as gram
     from . import ica as ica
+    from . import logistic as logistic
     from . import optimality as optimality
     from . import pointwise as pointwise
     from . import products as products

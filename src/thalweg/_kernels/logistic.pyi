@@ -1,0 +1,6 @@
+from .._typing import Floats
+
+def evaluate(
+    y: Floats, weights: Floats | None, start: Floats, direction: Floats, t: float
+) -> tuple[Floats, Floats, Floats, float, float, float, float, float]: ...
+def entropy(y: Floats, weights: Floats | None, u: Floats, factor: float) -> float: ...

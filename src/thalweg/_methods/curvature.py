@@ -1,0 +1,185 @@
+"""The quadratic model of a Newton step, from all the rows or from a sample of them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._backends.labels import Rows
+from .._backends.matrices import Matrix, weighted
+from .._typing import Array, Floats
+from .design import Design
+from .working_set import OVERHEAD_ENTRIES, WorkingSet
+
+# A column that varies by less than this share of its squares has lost that variation to rounding.
+LOST_VARIATION = 1e-11
+# Every row keeps this share of the mean curvature, over 1 + z**2, so that rounding cannot move a
+# row that has none by more than its own z. The share grows after a step too wild to take.
+MIN_FLOOR, FLOOR_GROWTH = 1e-24, 1e4
+# With m rows for p columns, a step leaves about p / m of the excess objective behind.
+ROWS_PER_COLUMN = 8
+# A first sample may in any case cost this many passes over X, which is small beside an iteration.
+SAMPLE_PASSES = 0.4
+# A sample grows by this factor once the curvature settles, and again whenever it proves too rough.
+GROWTH = 3
+# A sample must save this many passes over its columns, to pay for choosing it.
+MIN_SAVING = 1.5
+# Each row is sampled as if it had at least this share of the mean curvature.
+DEFENSIVE_SHARE = 0.05
+# The curvature of a row changes by at most the factor exp(|change in z|). A model is kept until
+# the typical change reaches the first of these; after a step under the second, it has settled.
+STALE_MOVE, SETTLED_MOVE = 0.15, 0.4
+# A step that gains more than this share of what the last one gained shows a poor model.
+SLOW_RATE = 0.4
+# Multiples of the golden ratio, modulo 1, are even enough to replace random numbers.
+GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass
+class Quadratic(Design):
+    """A design with `ridge` added to the diagonal of its Gram matrix, and so to its norms."""
+
+    ridge: Floats
+
+    @property
+    def max_rank(self) -> int:
+        return self.matrix.shape[0] + int(np.count_nonzero(self.ridge))
+
+    def normal(self, v: Floats) -> Floats:
+        return super().normal(v) + self.ridge * v
+
+    def gram(self, start: int = 0) -> Floats:
+        gram = super().gram(start)
+        gram.reshape(-1)[start :: len(self.ridge) + 1] += self.ridge[start:]
+        return gram
+
+    def root(self) -> Floats:
+        stacked = np.vstack([super().root().T, np.diag(np.sqrt(self.ridge))])
+        return np.ascontiguousarray(np.linalg.qr(stacked).R.T)
+
+
+def quadratic(
+    matrix: Matrix, weights: Array, centre: bool, ridge: Floats, with_gram: bool
+) -> tuple[Quadratic, Floats | None]:
+    """The columns under new row weights, and their Gram matrix if asked, in one pass."""
+    total = float(matrix.space.xp.sum(weights))
+    moments = (matrix.moments_with_gram if with_gram else matrix.moments)(weights, weights)
+    squares = moments.squares.copy()
+    mean = moments.sums / total if centre else None
+    variation = squares if mean is None else np.maximum(squares - mean * moments.sums, 0)
+    gram, resolution = moments.gram, LOST_VARIATION
+    model = Quadratic(matrix, weights, total, mean, squares, np.sqrt(squares), ridge)
+    if gram is not None and (variation + ridge < LOST_VARIATION * squares).any():
+        root = matrix.root(weights, mean)  # which centres entry by entry
+        gram, resolution = root.T @ root, model.noise**2
+        variation = gram.diagonal().copy()
+    elif gram is not None:
+        model._centre_gram(gram, 0)
+    # Conjugate gradients cannot tell a null direction from rounding, and would run off along it.
+    lost = (variation + ridge <= resolution * squares) | (gram is None)
+    if lost.any():  # the inner solvers divide by the diagonal
+        model.ridge = ridge + lost * np.where(squares + ridge > 0, resolution * squares, 1)
+    model.norms = np.sqrt(variation + model.ridge)
+    if gram is not None:
+        np.fill_diagonal(gram, variation + model.ridge)
+    return model, gram
+
+
+class Curvature:
+    """Keeps a working set's model of the Hessian as good as its cost justifies.
+
+    Far from the answer, a small sample of the rows is as good as all of them. Near it the
+    curvature hardly changes, so one larger sample serves the remaining steps.
+    """
+
+    def __init__(self, design: Design, working_set: WorkingSet) -> None:
+        self._design, self._set = design, working_set
+        self._boost, self._floor = 1.0, MIN_FLOOR
+        self._moved = self._last_move = self._gain = math.inf
+        self._leverage: Array | None = None
+        self._thresholds: Array | None = None
+        self._leverage_columns = 0
+        self.sampled = False
+        self.exact = False  #: whether the model is the Hessian at the present point
+
+    def invalidate(self) -> None:
+        """The point, the columns or the ridge are about to change."""
+        self._moved = self._gain = math.inf
+        self._set.drop_gram()
+
+    def restart(self) -> None:
+        """The penalty has changed, so the next gain is not comparable with the last."""
+        self._gain = math.inf
+
+    def record(self, move: float, gain: float) -> None:
+        """Note a step: the typical change in z, and the fall in the objective that it promised."""
+        if move < STALE_MOVE and gain > SLOW_RATE * self._gain:
+            self.sharpen()
+        self._floor = max(self._floor / math.sqrt(FLOOR_GROWTH), MIN_FLOOR)
+        # Short steps shrink so fast that all the rest will add little.
+        self._moved += move if move > STALE_MOVE / 4 else 0
+        self._last_move, self._gain = move, gain
+
+    def sharpen(self) -> None:
+        """Make the next model a better one."""
+        self._boost *= GROWTH if self.sampled else 1
+        self._moved, self._leverage = math.inf, None
+
+    def damp(self) -> bool:
+        """Give every row more curvature, to shorten the least certain steps, if that can be."""
+        possible = self.sampled or self._floor < 1
+        if not self.sampled:
+            self._floor = min(self._floor * FLOOR_GROWTH, 1)
+        self.sharpen()
+        return possible
+
+    def update(self, rows: Rows, ridge: Floats) -> None:
+        """Give the set a model for the next step, unless the last will do."""
+        X, matrix, design = self._design.matrix, self._set.block.matrix, self._design
+        costly = matrix.gram_passes * matrix.entries > X.entries + OVERHEAD_ENTRIES
+        self.exact = False
+        if self._moved < STALE_MOVE and costly and self._set.has_gram:
+            return
+        share = self._share(matrix) if costly else 1.0
+        if share > 0.5 or (1 - share) * matrix.gram_passes < MIN_SAVING:
+            share = 1.0
+        with_gram = self._set.wants_gram(share)
+        self.sampled = with_gram and share < 1
+        mean = rows.total_curvature / design.total
+        if self.sampled:
+            weights = self._sample(matrix, rows.curvature, mean, share)
+        else:
+            floor = self._floor * mean / (1 + rows.z * rows.z)
+            weights = rows.curvature + weighted(floor, design.weights)
+        self._set.drop_gram()
+        self._set.reweight(*quadratic(matrix, weights, design.mean is not None, ridge, with_gram))
+        self._moved, self.exact = 0.0, not self.sampled
+
+    def _share(self, matrix: Matrix) -> float:
+        n, p = matrix.shape
+        cheap = SAMPLE_PASSES * self._design.matrix.entries + 4 * OVERHEAD_ENTRIES
+        share = max(ROWS_PER_COLUMN * p / n, cheap / (matrix.gram_passes * matrix.entries))
+        return share * self._boost * (GROWTH if self._last_move < SETTLED_MOVE else 1)
+
+    def _sample(self, matrix: Matrix, curvature: Array, mean: float, share: float) -> Array:
+        """Weights that are zero on most rows, and equal the curvature on average.
+
+        A row's chance follows its part in the trace of the scaled Hessian, which favours the few
+        rows that hold a rare column.
+        """
+        space, design, n = matrix.space, self._design, matrix.shape[0]
+        xp = space.xp
+        if self._thresholds is None:
+            turns = xp.arange(1, n + 1, dtype=xp.float64, device=space.device) * GOLDEN
+            self._thresholds = turns - xp.floor(turns)
+        if self._leverage is None or matrix.shape[1] > 1.5 * self._leverage_columns:
+            self._leverage_columns = matrix.shape[1]
+            reach = design.reach[self._set.columns]
+            self._leverage = matrix.row_squares(np.where(reach > 0, reach**-2.0, 0))
+            self._leverage += 1 / design.total
+            if design.weights is not None:
+                self._leverage = xp.where(design.weights > 0, self._leverage, 0.0)
+        chance = (curvature + weighted(DEFENSIVE_SHARE * mean, design.weights)) * self._leverage
+        chance *= share * n / float(xp.sum(chance))
+        chance = xp.where(chance < 1, chance, 1.0)
+        return xp.where(self._thresholds < chance, curvature / chance, 0.0)

@@ -1,0 +1,343 @@
+"""Proximal Newton steps for logistic regression, each a weighted Lasso on a working set."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.dispatch import HOST
+from .._backends.labels import Labels, Rows
+from .._typing import Array, Floats
+from .curvature import Curvature
+from .design import EPS, Survey
+from .lasso_descent import CONTINUATION, INNER_SHARE, MATRIX_FREE_PATIENCE, PATIENCE
+from .line_search import Line, search
+from .logistic_dual import Certificate, Certifier, Dual, Penalty, admissible, examine
+from .separation import separable
+from .working_set import WorkingSet
+
+# Far from the answer, the inner solve stops at this share of the worst violation.
+FORCING = 0.1
+# Passes of conjugate gradients that a Gram matrix saves: in an early step, or in the last ones.
+EARLY_PASSES, LATE_PASSES = 10, 40
+# Steps count as early while they gain more than this share of the objective.
+EARLY_GAIN = 0.03
+# The set may grow by this multiple of its support, since each change costs a new model.
+GROWTH = 2.0
+# A step is refused if rounding would put an error this large into the z that matter...
+WILD_ERROR = 1e-4
+# ...and z is computed afresh once its error is this many times what that would leave.
+STALE_ERROR = 64
+# Curvature falls along a step that goes well, so the best length is often above 1.
+LONGEST = 4.0
+# Two steps count as parallel if the squared sine of their angle is below this.
+PARALLEL = 1e-6
+# Newton's method moves a row whose loss is a pure exponential by 1 in each step, for ever.
+DRIFT = 0.5
+# Such steps are followed this often without a gain, which takes the row's loss to underflow.
+MAX_DRIFTS = 200
+# With every margin above this, the coefficients separate the classes beyond any rounding.
+CLEAR_MARGIN = 1e-2
+# The classes are tested for separation once a step gains under `tol`, kept within these bounds.
+SETTLED_GAIN = 1e-12, 1e-6
+# A solve that fails on fewer entries than this tests all of its rows.
+WHOLE_TEST_ENTRIES = 1e6
+# Empty columns are left out if they are this share of all. Fewer are not worth a copy of the rest.
+MOSTLY_EMPTY = 0.5
+# An intercept that is far off is moved by at most LONGEST**2 at a time, so this is plenty.
+MAX_INTERCEPT_STEPS = 100
+
+dot = HOST.dot
+#: A change in the coefficients of the set, in z and in the offset.
+Step = tuple[Floats, Array, float]
+
+
+class Move(NamedTuple):
+    """What a step did."""
+
+    gain: float  #: the fall in the objective that its slope promised
+    direction: Array  #: of z
+    dual: Array | None  #: the residual as the model predicts it, if that is worth a pass
+
+
+class LogisticNewton:
+    """Minimises the logistic loss of z = matrix @ coef + offset, plus one penalty after another.
+
+    The residual that a step's model predicts meets the model's optimality conditions exactly,
+    whatever row weights the model used. That makes it a far better dual point than the true
+    residual, and one that is feasible for unpenalised columns too.
+    """
+
+    def __init__(self, survey: Survey, labels: Labels, tol: float) -> None:
+        self.design, self.labels = survey.design, labels
+        self.set = WorkingSet(self.design, None, 1)
+        self.certifier = Certifier(self.design, labels, tol)
+        self.curvature = Curvature(self.design, self.set)
+        self.coef, self.offset = np.zeros(len(survey.correlation)), 0.0
+        self.separable = False  #: whether the free columns are known to separate some rows
+        self.separated = False  #: whether they separate all rows
+        self._centre = self.design.mean is not None
+        self._no_error = np.zeros(len(self.coef))
+        self._previous: Step | None = None
+        self._error = 0.0  # the rounding that the steps have left in z
+        self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
+
+        xp, zeros = labels.space.xp, labels.space.xp.zeros_like(labels.y)
+        if self._centre:
+            s = 1.0 if labels.weights is None else labels.weights
+            classes = (float(xp.sum(s * (1 + sign * labels.y))) for sign in (1, -1))
+            self.offset = math.log(next(classes)) - math.log(next(classes))
+        self.rows = labels.evaluate(zeros + self.offset, zeros, 0.0)
+        # The survey correlated the centred labels, which are twice the first residual.
+        self.dual = Dual(self.rows.residual, survey.correlation / 2, self._no_error)
+        self._at_residual = True  # whether `dual` is the present residual, and so the gradient
+
+    def certify(self, penalty: Penalty) -> Certificate:
+        return self.certifier.certify(self.coef, self.rows, self.dual, penalty)
+
+    def start_from(self, coef: Floats, penalty: Penalty) -> None:
+        """Move to `coef` with its best intercept, unless that is no better than the present."""
+        offset = self.offset
+        if self.design.mean is not None:
+            offset += dot(self.design.mean, self.coef - coef)
+        if self.jump(coef, offset, penalty, precision=1e-8):
+            self.observe(None)
+
+    def jump(self, coef: Floats, offset: float, penalty: Penalty, precision: float = 1.0) -> bool:
+        """Move to a point if it is better, and say whether it was. `observe` must follow."""
+        z = self.labels.counted(self.design.matrix.matvec(coef)) + offset
+        rows, change = self._fit_intercept(self.labels.evaluate(z, z, 0.0), precision)
+        if not rows.loss + penalty.value(coef) < self.rows.loss + penalty.value(self.coef):
+            return False
+        self.coef, self.offset, self.rows, self._on_path = coef, offset + change, rows, False
+        self.curvature.invalidate()
+        return True
+
+    def observe(self, u: Array | None, with_error: bool = True) -> None:
+        """Take a pass to make u the dual point; or the residual, which gives the gradient."""
+        self._at_residual = u is None
+        if u is None or not with_error:
+            u = self._residual() if u is None else u
+            self.dual = Dual(u, self.design.matrix.rmatvec(u), self._no_error)
+        else:
+            self.dual = examine(self.design, self.labels, u)
+
+    def iterate(self, penalty: Penalty) -> Iterator[Certificate]:
+        """One certificate for each iteration, until `tol` is met or nothing more can be done."""
+        current, tol = self.certify(penalty), self.certifier.tol
+        movable = penalty.l1 < np.inf
+        unpenalised = penalty.smooth and movable.any() and not penalty.ridge.any()
+        if not movable.any() or (current.converged and not penalty.smooth):
+            yield current
+            return
+        self._prepare(penalty)
+        level = min(current.level, 1 / EPS) if self._on_path else 1.0
+        self._on_path = True
+        best, gain, idle, drifts = current.gap, current.objective, 0, 0
+        settled = min(max(tol, SETTLED_GAIN[0]), SETTLED_GAIN[1])
+        tested = not unpenalised
+        while True:
+            level = max(1.0, level * CONTINUATION)
+            stage = penalty._replace(l1=level * penalty.l1) if level > 1 else penalty
+            state = self.certify(stage) if level > 1 else current
+            grew, crowded = self._choose(state.scores)
+            rough = crowded or level > 1
+            move = self._step(stage, state, gain / state.objective, rough)
+            self.observe(move.dual)
+            current, gain, before = self.certify(penalty), move.gain, gain
+            if unpenalised and self.set.matrix_free and not current.converged:
+                stationary = current.violation <= tol * math.sqrt(self.rows.loss)
+                current = current._replace(gap=math.nan, converged=stationary)
+
+            stalled = not (rough or grew) and gain <= settled * current.objective
+            drifting = stalled and self._largest(move.direction) > DRIFT
+            closing = current.gap < best / 2 or EPS * current.objective < gain < before / 4
+            if stalled and not (current.converged or closing):
+                self.curvature.sharpen()
+                drifts, idle = drifts + drifting, idle + (self.curvature.exact and not drifting)
+            best = min(best, current.gap)
+            exhausted = drifts == MAX_DRIFTS or not current.objective > 0
+            if idle >= (MATRIX_FREE_PATIENCE if self.set.matrix_free else PATIENCE):
+                idle, exhausted = 0, not self.set.strengthen()
+
+            if unpenalised and self._separates():
+                self.separable = self.separated = exhausted = True
+            elif unpenalised and (current.converged or exhausted or (drifting and not tested)):
+                # Without a gap to go by, every row is suspect, if that is affordable.
+                small = self.set.block.matrix.entries < WHOLE_TEST_ENTRIES
+                excess = current.gap if current.converged or (exhausted and small) else 0.0
+                bound = max(100 * gain, settled * current.objective, excess)
+                self.separable = self.separable or separable(
+                    self.set, self.labels, self.rows, self.coef[self.set.columns], bound
+                )
+                tested = True
+            yield current
+            if current.converged or exhausted or (self.separable and stalled):
+                return
+
+    def _prepare(self, penalty: Penalty) -> None:
+        self._previous = None
+        self.curvature.restart()
+        if penalty.smooth:
+            self.curvature.invalidate()
+            wanted, empty = penalty.l1 == 0, self.design.norms == 0
+            if empty.mean() > MOSTLY_EMPTY:
+                wanted &= ~empty
+            self.set.assign(np.where(wanted, np.inf, -np.inf), len(self.coef))
+        elif not self._on_path:
+            wanted = (self.coef != 0) | (penalty.l1 == 0)
+            self.set.assign(np.where(wanted, np.inf, -np.inf), len(self.coef))
+
+    def _choose(self, scores: Floats | None) -> tuple[bool, bool]:
+        """Say whether the set changed, and whether columns had to be left out of it."""
+        if scores is None:
+            return False, False
+        if np.count_nonzero(scores > 0) == np.count_nonzero(scores[self.set.columns] > 0):
+            return False, False
+        self.curvature.invalidate()
+        return True, self.set.choose(scores, GROWTH)
+
+    def _step(self, penalty: Penalty, state: Certificate, last_gain: float, rough: bool) -> Move:
+        """One Newton step. `last_gain` is relative to the objective."""
+        columns, rows, space = self.set.columns, self.rows, self.labels.space
+        if not len(columns):
+            return Move(0.0, space.xp.zeros_like(rows.z), None)
+        old, l1, ridge = self.coef[columns], penalty.l1[columns], penalty.ridge[columns]
+        self.set.budget = EARLY_PASSES if rough or last_gain > EARLY_GAIN else LATE_PASSES
+        self.curvature.update(rows, ridge)
+        model, tol = self.set.block, self.certifier.tol
+        residual = self.dual.u if self._at_residual else self._residual()
+        c = self.dual.correlation[columns] if self._at_residual else model.matrix.rmatvec(residual)
+        c = c - ridge * old
+
+        noise = INNER_SHARE * self.design.noise * math.sqrt(rows.total_curvature)
+        tolerance = np.maximum(INNER_SHARE * tol * l1, noise * model.reach)
+        if not self.set.has_gram:
+            # A residual e in a column adds e**2 / (2 ridge) to the gap.
+            allowed = np.sqrt(INNER_SHARE * tol * state.objective / len(columns) * ridge)
+            tolerance = np.maximum(tolerance, allowed)
+            rough = rough or last_gain > math.sqrt(tol) / 10
+        if rough:
+            pull = np.where(old != 0, np.abs(c - np.copysign(l1, old)), np.abs(c) - l1)
+            worst = float((pull / model.norms).max())
+            tolerance = np.maximum(tolerance, FORCING * worst * model.norms)
+        new, step = self.set.solve(old, c, l1, tolerance, noise, False)
+        if not self._error_of(step) < WILD_ERROR:
+            if self.curvature.damp():
+                return self._step(penalty, state, last_gain, rough)
+            return Move(0.0, space.xp.zeros_like(rows.z), None)
+        product = self.labels.counted(model.matrix.matvec(step))
+
+        gain, direction = self._advance(penalty, old, new, step, product, state.objective)
+        dual = None
+        if not rough and gain <= math.sqrt(10 * tol) * state.objective:
+            if model.mean is not None:
+                product -= dot(model.mean, step)
+            dual = admissible(
+                self.labels, residual - model.weights * product, residual, self._centre
+            )
+            if not self.certifier.row_gap(self.rows, dual) <= tol * state.objective / 2:
+                dual = None
+        return Move(gain, direction, dual)
+
+    def _advance(
+        self, penalty: Penalty, old: Floats, new: Floats, step: Floats, product: Array, scale: float
+    ) -> tuple[float, Array]:
+        """Search along a step and move. Returns the gain it promised, and its direction in z."""
+        columns, rows, space = self.set.columns, self.rows, self.labels.space
+        l1, ridge = penalty.l1[columns], penalty.ridge[columns]
+        shift, direction, t = 0.0, product, 1.0
+        if self._centre and rows.total_curvature > 0:
+            shift = (
+                rows.total_residual - space.dot(rows.curvature, product)
+            ) / rows.total_curvature
+            direction = product + shift
+        if penalty.smooth and not self.curvature.exact and self._previous is not None:
+            step, direction, shift = self._combine(ridge, old, (step, direction, shift))
+            new = old + step
+        self._previous = step, direction, shift
+
+        if penalty.smooth:
+            slope, bend, longest = dot(ridge * old, step), dot(ridge * step, step), LONGEST
+        else:
+            slope, bend = dot(l1, np.abs(new) - np.abs(old)), 0.0
+            # Only the length 1 keeps the zeros that the step has found.
+            crossing = (old * (old + LONGEST * step) < 0) & (l1 > 0)
+            longest = 1.0 if crossing.any() else LONGEST
+        gain = space.dot(rows.residual, direction) - slope
+        t, moved = search(self.labels, rows, Line(direction, gain, slope, bend, longest), t, scale)
+        self.coef[columns] = new if t == 1 else old + t * step
+        self.offset += t * shift
+        self._error += t * self._error_of(step)
+        self.rows, w = moved, self.coef[columns]
+        if self._error > STALE_ERROR * max(fresh := self._error_of(w), STALE_ERROR * EPS):
+            z = self.labels.counted(self.set.block.matrix.matvec(w)) + self.offset
+            self.rows, self._error = self.labels.evaluate(z, z, 0.0), fresh
+        self.rows, change = self._fit_intercept(self.rows, 1.0)
+        self.offset += change
+        typical = math.sqrt(moved.bend / moved.total_curvature) if moved.total_curvature else 0.0
+        self.curvature.record(t * typical, gain)
+        if t < 1 / 2:
+            self.curvature.sharpen()
+        return gain, direction
+
+    def _combine(self, ridge: Floats, w: Floats, step: Step) -> Step:
+        """The true Newton step in the plane of this step and the last.
+
+        An inexact model is only a preconditioner, and this makes its steps conjugate.
+        """
+        assert self._previous is not None
+        (d, z, b), (e, x, c), rows = step, self._previous, self.rows
+        long_dot, heavy = self.labels.space.dot, rows.curvature * z
+        own, cross = long_dot(heavy, z) + dot(ridge * d, d), long_dot(heavy, x) + dot(ridge * d, e)
+        other = long_dot(rows.curvature * x, x) + dot(ridge * e, e)
+        first, second = (
+            long_dot(rows.residual, v) - dot(ridge * w, u) for u, v in ((d, z), (e, x))
+        )
+        determinant = own * other - cross * cross
+        if not determinant > PARALLEL * own * other:
+            return step
+        s = (other * first - cross * second) / determinant
+        t = (own * second - cross * first) / determinant
+        return s * d + t * e, s * z + t * x, s * b + t * c
+
+    def _error_of(self, w: Floats) -> float:
+        """The rounding of matrix @ w in a typical row, as the model weighs them."""
+        model = self.set.block
+        return EPS * dot(np.abs(w), model.reach) / math.sqrt(model.total)
+
+    def _fit_intercept(self, rows: Rows, precision: float) -> tuple[Rows, float]:
+        """Move the intercept until its Newton step is within `precision`; also return how far."""
+        change = 0.0
+        for _ in range(MAX_INTERCEPT_STEPS if self._centre else 0):
+            pull, bend = rows.total_residual, rows.total_curvature
+            if not abs(pull) > precision * bend:
+                break
+            length = pull / max(bend, abs(pull) / LONGEST)
+            ones = self.labels.space.xp.full_like(rows.z, length)
+            t, rows = search(
+                self.labels, rows, Line(ones, pull * length, 0, 0, LONGEST), 1, rows.loss
+            )
+            change += t * length
+        return rows, change
+
+    def _residual(self) -> Array:
+        """The residual after a Newton step in the intercept, which makes it sum to zero."""
+        rows = self.rows
+        if not (self._centre and rows.total_residual):
+            return rows.residual
+        if abs(rows.total_residual) <= rows.total_curvature:  # then the shares stay in [0, 1]
+            return rows.residual - rows.total_residual / rows.total_curvature * rows.curvature
+        return admissible(self.labels, rows.residual, rows.residual, True)
+
+    def _largest(self, direction: Array) -> float:
+        xp = self.labels.space.xp
+        return float(xp.max(xp.abs(direction)))
+
+    def _separates(self) -> bool:
+        """Whether every row is on the right side."""
+        xp, wrong = self.labels.space.xp, self.labels.y * self.rows.z <= CLEAR_MARGIN
+        return not xp.any(
+            wrong if self.labels.weights is None else wrong & (self.labels.weights > 0)
+        )

@@ -1,0 +1,161 @@
+"""Logistic regression as the driver sees it: in the caller's units, with either penalty."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from .. import _inputs
+from .._backends.dispatch import HOST
+from .._backends.labels import Labels
+from .._methods.design import EPS
+from .._methods.dual_ascent import ascend
+from .._methods.logistic_dual import Certificate, Penalty, examine
+from .._methods.logistic_newton import LogisticNewton
+from .._methods.working_set import OVERHEAD_ENTRIES
+from .._typing import Array, Floats
+from .driver import Point, Step
+from .units import Units
+
+# The free columns are fitted alone to this tolerance, which is then the accuracy of lam_max.
+FREE_TOL = 1e-12
+# Sweeps over the rows are tried if a Gram matrix and its factor cost more passes than this.
+SWEEP_PASSES = 30
+
+SEPARABLE = (
+    "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
+    "exists and those coefficients would grow for ever; give them a penalty, or drop them."
+)
+
+
+class ScaledLogistic:
+    _certificate: Certificate
+    _penalty: Penalty
+
+    def __init__(
+        self,
+        data: _inputs.Data,
+        tol: float,
+        solves: int = 1,
+        *,
+        l1: bool,
+        fit_intercept: bool,
+        penalty_weights: Any,
+    ) -> None:
+        self._backend, self._l1, self._tol = data.X.name, l1, tol
+        factors = _inputs.penalty_weights(penalty_weights, data)
+        signs = _inputs.signs(data, both=fit_intercept)
+        self._units = Units(replace(data, y=signs), centre=fit_intercept, with_gram=False)
+        self._design = self._units.survey.design
+        labels = Labels(signs, self._design.weights, data.X.space)
+        self._newton = LogisticNewton(self._units.survey, labels, tol)
+        self._factors, self._empty = factors, self._design.norms == 0
+        self._free = (factors == 0) & ~self._empty
+        self._fitted_free = self._swept = self._started = False
+
+    @property
+    def method(self) -> str:
+        steps = "proximal Newton" if self._l1 else "Newton"
+        sampled = "sampled " if self._newton.curvature.sampled else ""
+        names = ["dual coordinate ascent"] if self._swept else []
+        if len(self._newton.set.columns) or not names:
+            names.append(f"{sampled}{steps}, {self._newton.set.method}")
+        return f"{', then '.join(names)} ({self._backend})"
+
+    def lam_max(self) -> float:
+        self._fit_free()
+        newton = self._newton
+        if newton.separated:
+            return 0.0
+        dual = newton.dual = examine(self._design, newton.labels, newton.dual.u)
+        pull = np.abs(dual.correlation)
+        real = (pull > dual.error) & ~self._free & ~self._empty
+        tops = pull[real] * self._units.columns[real] / self._factors[real]
+        return float(np.max(tops, initial=0.0)) * self._units.weight
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        if lam > 0:
+            self._fit_free()
+        if coef is not None and not self._newton.separable:
+            penalty = self._penalty_at(lam)
+            self._newton.start_from(
+                np.where((penalty.l1 < np.inf) & ~self._empty, coef / self._units.coef, 0), penalty
+            )
+            self._started = True
+
+    def _fit_free(self) -> None:
+        """Fit the free columns alone, which shows whether they separate the classes.
+
+        It also keeps the others at exactly zero from lam_max up.
+        """
+        if self._fitted_free or not self._free.any():
+            return
+        self._fitted_free, certifier = True, self._newton.certifier
+        tol, certifier.tol = certifier.tol, min(certifier.tol, FREE_TOL)
+        zeros = np.zeros(len(self._free))
+        for _ in self._newton.iterate(Penalty(np.where(self._free, 0, np.inf), zeros, True)):
+            pass
+        certifier.tol = tol
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        self._penalty = self._penalty_at(lam)
+        unit = self._units.weight
+        for certificate in self._certificates(self._penalty):
+            self._certificate = certificate
+            objective, gap, converged = certificate[:3]
+            cause = SEPARABLE if self._newton.separable else None
+            yield Step(objective * unit, gap * unit, converged and cause is None, cause)
+
+    def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
+        newton, X = self._newton, self._design.matrix
+        if newton.separated:
+            yield newton.certify(penalty)  # the loss tends to zero with no help from the others
+            return
+        factoring = X.shape[1] ** 3 / 48 / (X.entries + OVERHEAD_ENTRIES)
+        costly = X.gram_passes + factoring > SWEEP_PASSES
+        if costly and not (self._l1 or self._started or penalty.free.any()):
+            for certificate in ascend(newton, penalty):
+                self._swept = True
+                yield certificate
+                if certificate.converged:
+                    return
+        yield from newton.iterate(penalty)
+
+    def point(self) -> Point:
+        """The latest iterate. What rounding it costs is added to its objective and to its gap."""
+        newton, design = self._newton, self._design
+        columns = np.flatnonzero(newton.coef)
+        exact = newton.coef[columns]
+        coef, w = self._units.rounded(exact, columns)
+        # Moving the intercept with the mean of the rounding takes back most of its cost.
+        intercept, error, change = 0.0, 0.0, w - exact
+        if design.mean is not None:
+            offset = newton.offset - HOST.dot(design.mean[columns], change)
+            intercept, error = self._units.unshifted([offset], w, columns, 1.0)
+            error += newton.offset - offset
+        objective, gap = self._certificate.objective, self._certificate.gap
+        if change.any() or abs(error) > math.sqrt(EPS) / 64:
+            rounded = np.zeros(len(coef))
+            rounded[columns] = w
+            direction = newton.labels.counted(design.matrix.matvec(rounded - newton.coef)) - error
+            loss = newton.labels.evaluate(newton.rows.z, direction, 1.0).loss
+            cost = loss + self._penalty.value(rounded) - objective
+            objective, gap = objective + cost, abs(gap + cost)
+        return Point(coef, intercept, objective * self._units.weight, gap * self._units.weight)
+
+    def dual(self) -> Array | None:
+        if math.isnan(self._certificate.gap):
+            return None
+        return self._newton.dual.u * (self._certificate.factor * self._units.weight)
+
+    def _penalty_at(self, lam: float) -> Penalty:
+        units, zeros = self._units.columns, np.zeros(len(self._factors))
+        size = np.where(self._free, 0, self._factors * (lam / self._units.weight)) / units
+        size = size if self._l1 else size / units
+        held = ~(size < np.inf)  # NaN too, which is an infinite factor at lam = 0
+        if self._l1 and size[~held].any():
+            return Penalty(np.where(held | self._empty, np.inf, size), zeros, False)
+        held |= self._empty & (size == 0)
+        return Penalty(np.where(held, np.inf, 0), np.where(held, 0, size), True)

@@ -1,0 +1,235 @@
+"""Logistic fits against closed forms, scikit-learn and their own dual points."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from logistic_checks import check_fit, primal, table
+from sklearn.linear_model import LogisticRegression
+
+import thalweg as tw
+from thalweg._methods import working_set
+
+SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
+INTERCEPT = pytest.mark.parametrize("fit_intercept", [False, True])
+LAYOUTS = pytest.mark.parametrize(
+    "layout", [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array]
+)
+
+
+def documents(rng, n, p):
+    """Sparse rows of unit norm, with a few common words and many rare ones."""
+    rows, words = np.repeat(np.arange(n), 30), (p ** rng.random(30 * n)).astype(int)
+    X = sp.csr_array((np.log1p(words), (rows, words)), shape=(n, p))
+    X = sp.csr_array(X / np.sqrt((X**2).sum(axis=1))[:, None])
+    return X, np.where(X @ rng.normal(size=p) + rng.normal(size=n) / 2 > 0.2, 1.0, -1.0)
+
+
+@SOLVERS
+@INTERCEPT
+@pytest.mark.parametrize("shape", [(120, 8), (30, 90)])
+@pytest.mark.parametrize("lam", [0.01, 2.0])
+def test_every_option_on_every_backend(backend, rng, solver, fit_intercept, shape, lam):
+    X, y = table(rng, *shape)
+    s, f = rng.integers(0, 4, shape[0]) / 3, rng.uniform(0.5, 2, shape[1])
+    f[3:5] = 0, np.inf
+    options = {"fit_intercept": fit_intercept, "penalty_weights": f}
+    fit = solver(backend.array(X), backend.array(y), lam, sample_weight=backend.array(s), **options)
+    probability = backend.numpy(fit.predict_proba(backend.array(X)))
+    fit = replace(fit, **{k: backend.numpy(getattr(fit, k)) for k in ("coef", "intercept", "dual")})
+    check_fit(fit, X, y, sample_weight=s, **options)
+    np.testing.assert_allclose(probability, 1 / (1 + np.exp(-X @ fit.coef - fit.intercept)))
+
+
+@LAYOUTS
+@INTERCEPT
+def test_ridge_matches_scikit_learn(level, rng, layout, fit_intercept):
+    X, y = table(rng, 200, 7, density=0.6)
+    fit = tw.logistic_l2(layout(X), y, 4.0, fit_intercept=fit_intercept, tol=1e-13)
+    peer = LogisticRegression(
+        C=0.25, fit_intercept=fit_intercept, solver="newton-cholesky", tol=1e-12
+    )
+    np.testing.assert_allclose(fit.coef, peer.fit(X, y).coef_[0], atol=1e-6)
+    np.testing.assert_allclose(fit.predict_proba(X), peer.predict_proba(X)[:, 1], atol=1e-6)
+
+
+@LAYOUTS
+def test_l1_on_disjoint_groups_has_a_closed_form(layout):
+    positives, lam = np.array([9, 6, 5, 1]), 1.5  # of ten rows in each group
+    X, y = np.repeat(np.eye(4), 10, axis=0), (np.arange(10) < positives[:, None]).ravel()
+    shrunk = 5 + np.sign(positives - 5) * np.maximum(np.abs(positives - 5) - lam, 0)
+    coef = tw.logistic_l1(layout(X), y, lam, tol=1e-13).coef
+    np.testing.assert_allclose(coef, np.log(shrunk / (10 - shrunk)), rtol=1e-6, atol=0)
+
+
+@SOLVERS
+def test_no_penalty_gives_the_log_odds(solver):
+    X, y = np.array([[0.0], [0], [1], [1]]), np.array([1.0, -1, 1, -1])
+    options = {"fit_intercept": True, "sample_weight": np.array([2.0, 7, 5, 3])}
+    fit = solver(X, y, 0, tol=1e-13, **options)
+    check_fit(fit, X, y, **options)
+    np.testing.assert_allclose([fit.intercept, *fit.coef], np.log([2 / 7, 35 / 6]), rtol=1e-6)
+
+
+@SOLVERS
+@LAYOUTS
+def test_weights_are_copies(rng, solver, layout):
+    X, y = table(rng, 80, 5)
+    counts = rng.integers(0, 4, 80)
+    X[counts == 0] = 1e150
+    fit = solver(layout(X), y, 1.0, sample_weight=counts, fit_intercept=True, tol=1e-13)
+    copied = solver(X.repeat(counts, 0), y.repeat(counts), 1.0, fit_intercept=True, tol=1e-13)
+    np.testing.assert_allclose(fit.coef, copied.coef, atol=1e-6)
+    assert fit.objective == pytest.approx(copied.objective, rel=1e-12)
+
+
+@SOLVERS
+@LAYOUTS
+@pytest.mark.parametrize("spread", [8, 120])
+def test_units_and_offsets_do_not_matter(rng, solver, layout, spread):
+    X, y = table(rng, 150, 4)
+    X = np.round(X * 64)
+    units, power = 10.0 ** np.linspace(-spread, spread, 4), 2 if solver is tw.logistic_l2 else 1
+    plain = solver(X, y, 30.0, fit_intercept=True)
+    raw = layout((X + np.array([1.6e9, 0, 2000, 0])) * units)
+    fit = solver(raw, y, 30.0, fit_intercept=True, penalty_weights=units**power)
+    assert fit.converged
+    assert fit.objective == pytest.approx(plain.objective, rel=2e-8)
+    np.testing.assert_allclose(fit.predict(raw), plain.predict(X), atol=1e-3)
+
+
+@SOLVERS
+@LAYOUTS
+def test_float32_is_rounded_after_the_solve(rng, solver, layout):
+    X, y = table(rng, 300, 5)
+    X = (X + 1000).astype(np.float32)
+    fit = solver(layout(X), y, 1.0, fit_intercept=True)
+    assert fit.coef.dtype == fit.intercept.dtype == fit.predict_proba(X).dtype == np.float32
+    check_fit(fit, X, y, tol=1e-5, fit_intercept=True)
+
+
+@SOLVERS
+@INTERCEPT
+@pytest.mark.parametrize("max_iter", [1, 2, 3])
+def test_gap_is_true_far_from_the_answer(rng, solver, fit_intercept, max_iter):
+    X, y = table(rng, 60, 40)
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
+        fit = solver(X, y, 0.3, fit_intercept=fit_intercept, max_iter=max_iter)
+    assert not fit.converged
+    check_fit(fit, X, y, tol=None, fit_intercept=fit_intercept)
+
+
+@SOLVERS
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_sampled_hessian_copes_with_rare_columns(rng, solver, layout):
+    X, y = table(rng, 20_000, 110)
+    X[:, 60:] = rng.random((20_000, 50)) < 0.001
+    fit = solver(layout(X), y, 0.1, fit_intercept=True)
+    assert "sampled" in fit.method
+    check_fit(fit, X, y, fit_intercept=True)
+
+
+def test_a_sample_that_misses_a_direction_is_replaced(rng):
+    X, y = table(rng, 20_000, 110)
+    X[:, 5] = X[:, 4]
+    X[:6, 5] += 1
+    y[:6] = 1, 1, 1, 1, -1, -1
+    check_fit(tw.logistic_l2(X, y, 0.0), X, y)
+
+
+@INTERCEPT
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_text_is_solved_in_the_dual(level, rng, fit_intercept, layout, weighted):
+    X, y = documents(rng, 300, 1500)
+    options = {"fit_intercept": fit_intercept}
+    if weighted:
+        options |= {
+            "sample_weight": rng.integers(0, 3, 300),
+            "penalty_weights": 1 + rng.random(1500),
+        }
+        options["penalty_weights"][5] = np.inf
+    fit = tw.logistic_l2(layout(X), y, 0.2, **options)
+    assert fit.method == "dual coordinate ascent (Cython sparse)"
+    check_fit(fit, X, y, **options)
+
+
+def test_newton_takes_over_from_slow_sweeps(rng):
+    X, y = documents(rng, 300, 1500)
+    X = sp.hstack([X, 15 * rng.normal(size=(300, 2))], format="csr")
+    fit = tw.logistic_l2(X, y, 2.0)
+    assert "dual coordinate ascent, then Newton" in fit.method
+    check_fit(fit, X, y)
+
+
+@SOLVERS
+@INTERCEPT
+def test_without_a_gram_matrix(monkeypatch, rng, solver, fit_intercept):
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
+    X, y = table(rng, 200, 30)
+    options = {"fit_intercept": fit_intercept, "penalty_weights": np.arange(30.0) % 10}
+    fit = solver(X, y, 0.5, **options)
+    assert "conjugate gradients" in fit.method
+    check_fit(fit, X, y, **options)
+
+
+def test_no_penalty_and_no_gram_matrix_claims_no_gap(monkeypatch, rng):
+    X, y = table(rng, 300, 20)
+    X = np.column_stack([X, np.eye(3)[np.arange(300) % 3]])  # collinear with the intercept
+    exact = tw.logistic_l2(X, y, 0, fit_intercept=True)
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
+    fit = tw.logistic_l2(X, y, 0, fit_intercept=True, tol=1e-3)
+    assert fit.converged
+    assert np.isnan(fit.gap)
+    assert fit.dual is None
+    fit = tw.logistic_l2(X, y, 0, fit_intercept=True)
+    assert np.abs(fit.coef).max() < 10
+    assert fit.objective == pytest.approx(exact.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("digits", [4, 7, 9])
+def test_nearly_collinear_columns(rng, digits):
+    X, y = table(rng, 200, 3)
+    X = np.round(X * 1024) / 1024
+    mixed = X.copy()
+    mixed[:, 1] = X[:, 0] + 2.0 ** -round(digits * 3.32) * X[:, 1]
+    fit = tw.logistic_l2(mixed, y, 0)
+    assert fit.converged
+    value = primal(fit.problem, mixed, y, 0, fit.coef, 0)
+    assert value == pytest.approx(tw.logistic_l2(X, y, 0).objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("outlier", [1e6, 1e12, 1e19])
+def test_a_huge_entry_does_not_hide_its_column(rng, outlier):
+    X, y = table(rng, 100, 3)
+    X[7, 0] = y[7] * outlier  # on the right side, so the row has no say
+    fit = tw.logistic_l2(X, y, 0)
+    rest = tw.logistic_l2(np.delete(X, 7, 0), np.delete(y, 7), 0)
+    assert fit.converged
+    assert fit.objective == pytest.approx(rest.objective, rel=2e-8)
+
+
+@SOLVERS
+@pytest.mark.parametrize("lam", [1e-6, 1e-200])
+def test_separable_classes_with_a_tiny_penalty(rng, solver, lam):
+    X = rng.normal(size=(40, 3))
+    y = np.sign(X @ [1, -2, 0.5])
+    check_fit(solver(X, y, lam), X, y)
+
+
+@SOLVERS
+@LAYOUTS
+def test_a_constant_column_stays_at_zero(rng, solver, layout):
+    for _ in range(20):
+        X, y = table(rng, 60, 3)
+        X[:, 2] = 2.0 ** rng.integers(31) + 1
+        weights = rng.choice([0, 1, 2, 1e-3, 7], 60)
+        assert solver(layout(X), y, 0, fit_intercept=True, sample_weight=weights).coef[2] == 0
+
+
+@SOLVERS
+def test_no_columns(solver):
+    fit = solver(np.zeros((4, 0)), [1, 1, 1, 0], 1.0, fit_intercept=True)
+    assert fit.converged
+    assert fit.intercept == pytest.approx(np.log(3))
