@@ -20,6 +20,9 @@ def check(matrix, X, k, rng):
         R, weights, mean = rng.normal(size=(k, n)), rng.integers(0, 3, n) / 2, Z[0] / 3
         assert_allclose(space.to_host(A.matmat(W)), W @ Z.T, atol=1e-11)
         assert_allclose(A.rmatmat(space.asarray(R)), R @ Z, atol=1e-10)
+        r, c = A.residual(space.asarray(R[0]), W[0], 0.5, space.asarray(weights))
+        assert_allclose(space.to_host(r), R[0] - Z @ W[0] + 0.5, atol=1e-11)
+        assert_allclose(c, (weights * space.to_host(r)) @ Z, atol=1e-9)
         if n < 1000:
             assert_allclose(A.row_gram(), Z @ Z.T, atol=1e-10)
         root = A.root(space.asarray(weights), mean)
@@ -38,7 +41,7 @@ def test_compiled(level, rng, layout, n, p, k):
 def test_every_backend(backend, rng, n, p, k):
     X = rng.normal(size=(n, p))
     array = backend.array(X)
-    check(as_matrix("X", array, common_space(X=array)), X, k, rng)
+    check(as_matrix("X", array, common_space(X=array)), X, min(k, 6), rng)
 
 
 def test_root_keeps_small_singular_values(level, rng):

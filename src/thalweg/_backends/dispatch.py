@@ -84,6 +84,12 @@ class Space:
         """The product of two contiguous float64 vectors, on the host."""
         return _kernels.dense.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
 
+    def dots(self, A: Array, B: Array) -> NDArray[np.float64]:
+        """On the host: each row of A times the same row of B, or times the vector B."""
+        if self.xp is np:  # unlike vecdot, einsum starts no BLAS threads
+            return np.einsum("...j,...j->...", A, B)
+        return self.to_host(self.xp.sum(A * B, axis=-1))
+
 
 # NumPy 2 follows the standard itself, so it needs no compatibility layer.
 HOST = Space(np, "cpu")

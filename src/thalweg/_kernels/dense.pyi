@@ -11,4 +11,13 @@ def rmatvec(X: NDArray[Any], columns: Indices | None, shift: Floats, r: Floats) 
 def moments(
     X: NDArray[Any], columns: Indices | None, shift: Floats, r: Floats, weights: Floats | None
 ) -> Floats: ...
+def residual(
+    X: NDArray[Any],
+    columns: Indices | None,
+    shift: Floats,
+    y: Floats,
+    w: Floats,
+    offset: float,
+    weights: Floats | None,
+) -> tuple[Floats, Floats]: ...
 def dot(a: Floats, b: Floats) -> float: ...

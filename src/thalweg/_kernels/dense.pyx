@@ -20,6 +20,8 @@ cdef enum:
     TASK_ENTRIES = 32768
     # Column sums over a long matrix are taken in at most this many pieces, then added in order.
     MAX_PIECES = 64
+    # Entries of the matrix that stay in the second-level cache between two reads.
+    CACHED_ENTRIES = 65536
 
 cdef double NANOSECONDS_PER_ENTRY = 0.15
 
@@ -277,6 +279,64 @@ def moments(
 ):
     """The rows r @ Z, weights @ Z and weights @ Z**2, for Z = X[:, columns] - shift."""
     return column_sums(view(X, columns, shift), r, weights, True).reshape(3, -1)
+
+
+cdef struct Fused:
+    Job product, sums
+    const double* y
+    const double* weights
+    double offset
+    Py_ssize_t height  # of a piece
+
+
+cdef void residual_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Fused* fused = <Fused*>argument
+    cdef Job sums = fused.sums
+    cdef double* r = fused.product.out
+    cdef double heavy[SPAN]
+    cdef Py_ssize_t i, block, height = fused.product.height
+    cdef Block b
+    b.left, b.right, b.out = 0, sums.X.p, sums.out + index * sums.X.p
+    for block in range(index * fused.height // height, (index + 1) * fused.height // height):
+        b.top, b.bottom = block * height, min((block + 1) * height, sums.X.n)
+        if b.top >= b.bottom:
+            return
+        matvec_task(&fused.product, block, slot)
+        for i in range(b.top, b.bottom):
+            r[i] = (fused.y[i] - r[i]) + fused.offset
+            heavy[i - b.top] = r[i] if fused.weights == NULL else r[i] * fused.weights[i]
+        sums.vector = &heavy[0] - b.top
+        if sums.X.single:
+            sum_block(&sums, <const float*>sums.X.data, &b)
+        else:
+            sum_block(&sums, <const double*>sums.X.data, &b)
+
+
+def residual(
+    cnp.ndarray X,
+    cnp.ndarray columns,
+    cnp.ndarray shift,
+    cnp.ndarray y,
+    cnp.ndarray w,
+    double offset,
+    cnp.ndarray weights,
+):
+    """r = y - Z @ w + offset and Z.T @ (weights * r), for at most SPAN columns Z.
+
+    Each block of rows is read for the second time while it is still in the cache.
+    """
+    cdef Fused fused
+    cdef View v = view(X, columns, shift)
+    cdef Py_ssize_t height = min(SPAN, vectors.padded(CACHED_ENTRIES // max(v.p, 1)))
+    fused.height = height * ceil_div(v.n, height * MAX_PIECES)
+    cdef Py_ssize_t pieces = ceil_div(v.n, fused.height)
+    r, out = np.zeros(v.n), np.zeros((pieces, v.p))
+    fused.product = Job(v, doubles(w), NULL, False, False, doubles(r), height, v.p)
+    fused.sums = Job(v, NULL, NULL, False, False, doubles(out), height, v.p)
+    fused.y, fused.weights, fused.offset = doubles(y), doubles(weights), offset
+    with nogil:
+        run(residual_task, &fused, pieces, threads_for(2 * NANOSECONDS_PER_ENTRY * v.n * v.p))
+    return r, out.sum(axis=0)
 
 
 def dot(cnp.ndarray a, cnp.ndarray b):

@@ -87,6 +87,8 @@ cdef void matmat_task(void* argument, Py_ssize_t index, int slot) noexcept nogil
     cdef const double* vectors[TILE_ROWS]
     cdef double w[BLOCK * TILE_ROWS]
     cdef bint used
+    for a in range(index % chunks * CHUNK, last):  # writing first saves a second page fault
+        memset(job.out + a * n + top, 0, min(BAND, n - top) * sizeof(double))
     while left < p:
         pack(&job.bands, top, left, min(left + BLOCK, p), block - left * stride)
         first = index % chunks * CHUNK
@@ -134,6 +136,8 @@ cdef void rmatmat_task(void* argument, Py_ssize_t index, int slot) noexcept nogi
     cdef double* block = block_of(job, slot)
     cdef double* rows[TILE_ROWS]
     cdef const double* vector
+    for a in range(chunk * CHUNK, last):
+        memset(job.out + (piece * job.count + a) * p + left, 0, width * sizeof(double))
     while top < min((piece + 1) * job.height, n):
         pack(&job.bands, top, left, left + width, block - left * stride)
         first, height = chunk * CHUNK, min(BAND, n - top)
@@ -164,7 +168,7 @@ cdef product(Bands bands, vectors, bint transposed):
     cdef double per_entry = NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * job.count
     cdef int threads = threads_for(per_entry * n * p)
     scratch = np.zeros(threads * (BLOCK + TILE_ROWS) * bands.stride + 8)
-    out = np.zeros((pieces, job.count, p if transposed else n))
+    out = np.empty((pieces, job.count, p if transposed else n))
     job.scratch, job.out = aligned(doubles(scratch)), doubles(out)
     with nogil:
         tasks *= ceil_div(job.count, CHUNK)

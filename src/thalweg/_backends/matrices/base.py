@@ -122,6 +122,15 @@ class Matrix(ABC):
         """X.T @ (weights * (X @ v)), which a backend may fuse."""
         return self.rmatvec(weighted(self.matvec(v), weights))
 
+    def residual(
+        self, y: Array, w: Floats, offset: float, weights: Array | None
+    ) -> tuple[Array, Floats]:
+        """r = y - X @ w + offset and X.T @ (weights * r), which a backend may fuse."""
+        r = self.matvec(-w)
+        r += y
+        r += offset
+        return r, self.rmatvec(weighted(r, weights))
+
     def matmat(self, W: Floats) -> Array:
         """`matvec` of each row of W, as the rows of a new array. A backend may fuse them."""
         rows = [self.matvec(w) for w in W]
@@ -143,8 +152,11 @@ class Matrix(ABC):
             if weights is not None:
                 block = block * xp.sqrt(weights[start:stop, None])
             R = block if R is None else xp.concat([R, block])
-            R = xp.linalg.qr(R)[1] if n > p else R
+            R = self._triangle(R) if n > p else R
         return self._host(R)
+
+    def _triangle(self, block: Array) -> Array:
+        return self.space.xp.linalg.qr(block)[1]
 
     def row_ranges(self) -> list[tuple[int, int]]:
         """Ranges of rows that are small enough for `rows`."""

@@ -13,6 +13,8 @@ from .base import Matrix, Moments, weighted
 
 # Fewer vectors than this take a pass each, which is quicker than one pass that packs X.
 MIN_PACKED = 3
+# The most columns for which a block of rows fits the cache and is still read in long runs.
+FUSED_COLUMNS = {"C": 2048, "F": 128}
 
 # Picking more than this share of a row's entries takes longer than streaming all of them.
 WHOLE_ROW_SHARE = 1 / 6
@@ -48,6 +50,14 @@ class NumpyMatrix(ArrayApiMatrix):
 
     def rmatvec(self, r: Floats) -> Floats:
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
+
+    def residual(
+        self, y: Floats, w: Floats, offset: float, weights: Floats | None
+    ) -> tuple[Floats, Floats]:
+        widest = FUSED_COLUMNS["F" if self._X.flags.f_contiguous else "C"]
+        if self._columns is not None or self.shape[1] > widest:
+            return super().residual(y, w, offset, weights)
+        return _kernels.dense.residual(self._X, None, self.shift, y, w, offset, weights)
 
     def matmat(self, W: Floats) -> Floats:
         if len(W) < MIN_PACKED:

@@ -118,6 +118,10 @@ class CompiledSparseMatrix(SparseMatrix):
         # The last of the moments, with the roles of rows and columns exchanged.
         return self._lines.moments(factors, factors, not self._by_rows)[2]
 
+    def _triangle(self, block: Floats) -> Floats:
+        zeros = np.zeros(self.shape[1])
+        return _kernels.qr.triangle(np.ascontiguousarray(block), None, zeros, None, None)
+
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
         return self._lines.normal(v, weights) if self._by_rows else super().normal(v, weights)
 
