@@ -9,6 +9,8 @@ from ._problems.ica import ica
 from ._problems.lam_max import lam_max
 from ._problems.lasso import lasso, lasso_path
 from ._problems.logistic import logistic_l1, logistic_l1_path, logistic_l2
+from ._problems.nnls import nnls
+from ._problems.ols import ols
 from ._results import ConvergenceWarning, Fit, History
 from ._separation import Separation
 
@@ -27,6 +29,8 @@ __all__ = [
     "logistic_l1_path",
     "logistic_l2",
     "losses",
+    "nnls",
+    "ols",
     "show_config",
     "use_backend",
 ]

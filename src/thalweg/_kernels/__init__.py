@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from . import gram as gram
     from . import ica as ica
     from . import logistic as logistic
+    from . import nonnegative as nonnegative
     from . import optimality as optimality
     from . import pointwise as pointwise
     from . import products as products

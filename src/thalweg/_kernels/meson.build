@@ -50,6 +50,7 @@ kernels = [
   'gram',
   'ica',
   'logistic',
+  'nonnegative',
   'optimality',
   'pointwise',
   'products',

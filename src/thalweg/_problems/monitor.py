@@ -19,7 +19,7 @@ Callback = Callable[[int, float, float], Any]
 
 # Solvers stop by themselves when they make no progress, so this only bounds the unforeseen.
 DEFAULT_MAX_ITER = 10_000
-COLLINEAR = "columns are nearly collinear; drop or combine them, or raise lam or tol"
+COLLINEAR = "columns are nearly collinear; drop or combine them, penalise more, or raise tol"
 
 
 class Monitor:

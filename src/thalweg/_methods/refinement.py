@@ -1,0 +1,67 @@
+"""Least squares by a factorisation, refined on the true residual down to rounding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from .._typing import Array, Floats
+from .design import EPS
+from .pseudoinverse import Pseudoinverse
+from .targets import Standing, Targets, rounding_floor
+
+# A target is given up when its step no longer shrinks by this factor.
+MIN_SHRINKAGE = 2
+
+
+class Refinement:
+    """The step that remains is also the proof: the gap is half the square of its length."""
+
+    def __init__(
+        self, targets: Targets, correlations: Floats, inverse: Pseudoinverse, tol: float
+    ) -> None:
+        self._targets, self._inverse, self._tol = targets, inverse, tol
+        self.name, self.rank = inverse.name, inverse.rank
+        self.W = np.zeros(correlations.shape)
+        self._R, self._C = targets.Y, correlations
+        self._D, self._lengths = inverse.step(self._R, self._C)
+        self._taken = False  # whether W has taken the step D, which R has not
+
+    def iterate(self) -> Iterator[Standing]:
+        targets, inverse = self._targets, self._inverse
+        moving = np.ones(len(self.W), bool)
+        while moving.any():
+            self.W += self._D * moving[:, None]
+            before, self._R = self._lengths, None  # frees the old residuals first
+            self._R, self._C = targets.observe(self.W)
+            self._D, self._lengths = inverse.step(self._R, self._C)
+            squares = targets.products(self._R, self._R)
+            self._norms, objective = np.sqrt(squares), squares / 2
+            sizes = targets.sizes(self.W)
+            length = (1 + inverse.contraction) * self._lengths + inverse.error * self._norms
+            self._zero_dual = length >= self._norms
+            gap = (np.minimum(length, self._norms) + EPS * sizes) ** 2 / 2
+            floor = rounding_floor(sizes, targets.norms)
+            converged = gap <= self._tol * objective + floor**2 / 2
+            # One more step, which needs no pass, would leave only rounding.
+            settled = converged & (inverse.contraction * self._lengths <= EPS * sizes)
+            moving &= ~settled & (MIN_SHRINKAGE * self._lengths < before)
+            if not moving.any() and inverse.contraction < 1 / MIN_SHRINKAGE and converged.all():
+                self.W += self._D
+                self._taken, objective = True, np.maximum(objective - self._lengths**2 / 2, 0)
+            yield Standing(objective, gap, converged if not moving.any() else converged & settled)
+
+    def residuals(self) -> Array:
+        return self._projected() if self._taken else self._R
+
+    def duals(self) -> Array:
+        """The part of each residual that no step can remove, or zero if that proves as much."""
+        if not self._zero_dual.any():
+            return self._projected()
+        kept = self._targets.design.matrix.space.asarray(1.0 - self._zero_dual[:, None])
+        return (self._R if self._zero_dual.all() else self._projected()) * kept
+
+    def _projected(self) -> Array:
+        design = self._targets.design
+        if (np.abs(self._C) <= design.noise * np.outer(self._norms, design.reach)).all():
+            return self._R
+        return self._targets.subtract(self._R, self._D)

@@ -1,0 +1,136 @@
+"""Non-negative least squares."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from .. import _inputs
+from .._backends import memory
+from .._backends.matrices import Matrix
+from .._methods.cone_descent import ConeDescent
+from .._methods.targets import Standing
+from .._methods.working_set import BYTES_PER_GRAM_ENTRY, gram_fits
+from .._results import Fit
+from .._typing import Array, Floats
+from .driver import Call, Point, Step, solve_unpenalised
+from .monitor import DEFAULT_MAX_ITER, Callback
+from .scaled_lasso import WORKING_SET_PASSES
+from .target_units import TargetUnits, target_count
+
+# The Python around a solve by working sets takes as long as reading this many entries of X,
+# and storing an entry of the Gram matrix as long as reading this many.
+OVERHEAD_ENTRIES, READS_PER_GRAM_ENTRY = 2e6, 4
+
+
+def nnls(
+    X: Any,
+    y: Any,
+    *,
+    fit_intercept: bool = False,
+    sample_weight: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    init: Any = None,
+    callback: Callback | None = None,
+    verbose: bool = False,
+) -> Fit:
+    """Least squares with non-negative coefficients, and a proof of how close the answer is.
+
+    With sample weights s, it minimises over w >= 0 and b::
+
+        P = sum(s * (y - X @ w - b)**2) / 2
+
+    The dual problem maximises over u, which is zero where s is::
+
+        D = u @ y - sum(u**2 / s) / 2,   with X.T @ u <= 0
+
+    An intercept adds the constraint sum(u) = 0. The solve stops when the gap P - D is at most
+    `tol` times P, or as small as the rounding of the residuals.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, p)
+        In any units and of any rank. It is never changed, and large sparse X is never made dense.
+    y : array of shape (n,) or (n, k)
+        Many targets share one Gram matrix, and are solved in parallel.
+    fit_intercept : bool
+        Fit b, which may have either sign. Otherwise b is 0.
+    sample_weight : array of shape (n,), optional
+        Weight k equals k copies of the row.
+    tol : float, optional
+        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+    max_iter : int, optional
+        A cap on the outer iterations.
+    init : Fit or array shaped like `coef`, optional
+        Where to start.
+    callback : callable, optional
+        Called as `callback(iteration, objective, gap)`, with sums over the targets. A true
+        result stops the solve.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    Fit
+        Its `dual` is u. Coefficients at the bound are exact zeros.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not reached. The result is then the best point found, with its true gap.
+
+    Examples
+    --------
+    >>> import thalweg as tw
+    >>> tw.nnls([[1, 0], [0, 1]], [3.0, -0.5]).coef
+    array([3., 0.])
+    """
+    build = partial(
+        NonNegative,
+        fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
+        max_iter=DEFAULT_MAX_ITER if max_iter is None else max_iter,
+    )
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose, many_targets=True)
+    return solve_unpenalised("nnls", build, call)
+
+
+def _gram_pays(X: Matrix, k: int) -> bool:
+    """Whether the whole Gram matrix costs less than k solves by working sets, and has room."""
+    n, p = X.shape
+    price = X.gram_passes * X.entries + READS_PER_GRAM_ENTRY * p * p
+    modest = gram_fits(p, max(X.nbytes, 8 * k * (n + p)))
+    cheap = price <= k * (WORKING_SET_PASSES * X.entries + OVERHEAD_ENTRIES)
+    return p > 0 and cheap and modest and memory.fits(BYTES_PER_GRAM_ENTRY * p * p)
+
+
+class NonNegative:
+    _standing: Standing
+
+    def __init__(
+        self, data: _inputs.Data, tol: float, *, fit_intercept: bool, max_iter: int
+    ) -> None:
+        self._backend, with_gram = data.X.name, _gram_pays(data.X, target_count(data))
+        self._units = units = TargetUnits(data, centre=fit_intercept, with_gram=with_gram)
+        self._descent = ConeDescent(
+            units.targets, units.correlations, units.survey.gram, tol, int(max_iter)
+        )
+        del units.correlations  # the descent drops them as soon as it has moved
+
+    @property
+    def method(self) -> str:
+        return f"{self._descent.name} ({self._backend})"
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        if (W := self._units.scaled(coef)) is not None:
+            self._descent.start_from(W)
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        for standing in self._descent.iterate():
+            self._standing = standing
+            yield self._units.step(self._standing)
+
+    def point(self) -> Point:
+        return self._units.point(self._descent.W, self._standing, self._descent.residuals)
+
+    def dual(self) -> Array | None:
+        return self._units.dual(self._descent.duals())

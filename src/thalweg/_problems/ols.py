@@ -1,0 +1,197 @@
+"""Ordinary least squares."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _inputs
+from .._backends import memory
+from .._backends.matrices import Matrix
+from .._methods.design import Design
+from .._methods.matrix_free import MatrixFree
+from .._methods.pseudoinverse import (
+    ColumnCholesky,
+    IllConditioned,
+    NoColumns,
+    PivotedQR,
+    Pseudoinverse,
+    RowCholesky,
+    rank_cutoff,
+)
+from .._methods.refinement import Refinement
+from .._methods.targets import Standing
+from .._methods.working_set import gram_fits
+from .._results import Fit
+from .._typing import Array, Floats
+from .driver import Call, Point, Step, solve_unpenalised
+from .monitor import Callback
+from .target_units import TargetUnits
+
+# Each route holds about this many float64 matrices the size of the one that it factorises.
+GRAM_COPIES, QR_COPIES = 3, 7
+# The rank cutoff for float32 X: a combination this short is lost when its coefficients are rounded.
+CUTOFF_FLOAT32 = 2 * float(np.finfo(np.float32).eps)
+
+NORM_IN_DOUBT = (
+    "The fit is optimal, but X is rank deficient and too badly scaled to show that its norm is "
+    "the least; rescale the columns, or drop the redundant ones."
+)
+
+
+def ols(
+    X: Any,
+    y: Any,
+    *,
+    fit_intercept: bool = False,
+    sample_weight: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    init: Any = None,
+    callback: Callback | None = None,
+    verbose: bool = False,
+) -> Fit:
+    """Least squares, refined to rounding level, with a proof of how close the answer is.
+
+    With sample weights s, it minimises over w and b::
+
+        P = sum(s * (y - X @ w - b)**2) / 2
+
+    Where that leaves a choice, it returns the w of least Euclidean norm, b not counted. The dual
+    problem maximises over u, which is zero where s is::
+
+        D = u @ y - sum(u**2 / s) / 2,   with X.T @ u = 0
+
+    An intercept adds the constraint sum(u) = 0. The solve has converged when the gap P - D is at
+    most `tol` times P, or as small as the rounding of the residuals.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, p)
+        In any units and of any rank. It is never changed, and large sparse X is never made dense.
+    y : array of shape (n,) or (n, k)
+        Many targets share one factorisation.
+    fit_intercept : bool
+        Fit b. Otherwise b is 0.
+    sample_weight : array of shape (n,), optional
+        Weight k equals k copies of the row.
+    tol : float, optional
+        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+    max_iter : int, optional
+        A cap on the outer iterations.
+    init : Fit or array shaped like `coef`, optional
+        Where a matrix-free fit of tall X starts. The other methods need no start.
+    callback : callable, optional
+        Called as `callback(iteration, objective, gap)`, with sums over the targets. A true
+        result stops the solve.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    Fit
+        Its `dual` is u, and its `rank` is that of X, centred if there is an intercept. If X is too
+        large to factorise, both are None and `gap` is NaN; the solve then stops when the cosine
+        between the residual and each column is at most `tol`.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not reached.
+
+    Examples
+    --------
+    >>> import thalweg as tw
+    >>> fit = tw.ols([[1, 1], [2, 2], [3, 3]], [2.0, 4.0, 6.0])
+    >>> fit.coef.round(12), fit.rank
+    (array([1., 1.]), 1)
+    """
+    build = partial(LeastSquares, fit_intercept=_inputs.flag("fit_intercept", fit_intercept))
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose, many_targets=True)
+    return solve_unpenalised("ols", build, call)
+
+
+def _affordable(X: Matrix, entries: int, copies: int) -> bool:
+    """Whether to factorise a dense matrix: one no larger than X, or small, that fits in memory."""
+    modest = entries <= X.entries or gram_fits(math.isqrt(entries), X.nbytes)
+    return modest and memory.fits(8 * copies * entries)
+
+
+class LeastSquares:
+    _solver: Refinement | MatrixFree
+    _standing: Standing
+
+    def __init__(self, data: _inputs.Data, tol: float, *, fit_intercept: bool) -> None:
+        self._X, self._tol, (n, p) = data.X, tol, data.X.shape
+        self._gram_fits = _affordable(data.X, min(n, p) ** 2, GRAM_COPIES)
+        self._units = TargetUnits(
+            data, centre=fit_intercept, with_gram=self._gram_fits and 0 < p <= n
+        )
+        self._root: Floats | None = None
+
+    @property
+    def method(self) -> str:
+        return f"{self._solver.name} ({self._X.name})"
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        units = self._units
+        if inverse := self._factorise():
+            self._solver = self._refinement(inverse)
+        else:
+            self._solver = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
+
+    def _factorise(self) -> Pseudoinverse | None:
+        """The quickest factorisation that is accurate enough and affordable, if there is one."""
+        units, (n, p) = self._units, self._X.shape
+        survey, design = units.survey, units.survey.design
+        gram, survey.gram = survey.gram, None
+        if not design.norms.any():
+            return NoColumns()
+        with suppress(IllConditioned):
+            if gram is not None:
+                return ColumnCholesky(units.targets, gram, units.columns)
+            if self._gram_fits and survey.units is None:  # the least norm is in the caller's units
+                return RowCholesky(units.targets)
+        del gram
+        if not _affordable(self._X, min(n, p) * p, QR_COPIES):
+            return None
+        self._root = design.matrix.root(design.weights, design.mean)
+        return PivotedQR(design, self._root, units.columns, rank_cutoff(design))
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        solver = self._solver
+        for standing in solver.iterate():
+            self._standing = standing
+            doubt = isinstance(solver, MatrixFree) and solver.norm_in_doubt
+            yield self._units.step(self._standing, NORM_IN_DOUBT if doubt else None)
+
+    def point(self) -> Point:
+        solver, rank, substitute = self._solver, self._solver.rank, None
+        if self._X.single and self._root is not None:
+            # Columns that differ only by their own rounding would get huge, useless coefficients.
+            coarse = PivotedQR(self._as_stored(), self._root, self._units.columns, CUTOFF_FLOAT32)
+            if coarse.rank != rank:
+                rounded = self._refinement(coarse)
+                for _ in rounded.iterate():
+                    pass
+                substitute, rank = rounded.W, coarse.rank
+        point = self._units.point(solver.W, self._standing, solver.residuals, substitute)
+        return point._replace(fields={"rank": rank})
+
+    def _as_stored(self) -> Design:
+        """The design with the norms of its uncentred columns, to which their rounding is tied."""
+        design = self._units.targets.design
+        if design.mean is None:
+            return design
+        offsets = math.sqrt(design.total) * (design.matrix.shift + design.mean)
+        return replace(design, norms=np.hypot(design.norms, offsets) * (design.norms > 0))
+
+    def _refinement(self, inverse: Pseudoinverse) -> Refinement:
+        return Refinement(self._units.targets, self._units.correlations, inverse, self._tol)
+
+    def dual(self) -> Array | None:
+        return self._units.dual(self._solver.duals())

@@ -1,0 +1,135 @@
+"""What `ols` and `nnls` share: one target or many, in the solver's units and in the caller's."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from .._backends import memory
+from .._backends.dispatch import HOST
+from .._backends.matrices import weighted
+from .._inputs import Data
+from .._methods.design import EPS, SAFE_SQUARES, power_of_two
+from .._methods.targets import Standing, Targets, means
+from .._typing import Array, Floats
+from .driver import Point, Step
+from .units import Units
+
+# A solve holds about this many float64 arrays of shape (k, n), and as many of shape (k, p).
+COPIES = 5
+
+
+def target_count(data: Data) -> int:
+    return 1 if data.y.ndim == 1 else data.y.shape[1]
+
+
+class TargetUnits:
+    """`Units`, where each target has a unit and a mean of its own."""
+
+    def __init__(self, data: Data, *, centre: bool, with_gram: bool) -> None:
+        self._data, space, k = data, data.X.space, target_count(data)
+        if k > 1:
+            on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
+            memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
+        # Flattening makes each target contiguous.
+        Y = space.xp.reshape(data.y.T if data.y.ndim == 2 else data.y, (-1,))
+        Y = space.xp.reshape(
+            np.require(Y, requirements=["C", "A"]) if space.is_numpy else Y, (k, -1)
+        )
+        self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
+        self.survey, self.columns = self._units.survey, self._units.columns
+        if k == 1:
+            self._y, self._means = np.array([self._units.y]), np.array([self.survey.y_mean])
+            self.targets = Targets(self.survey.design, self.survey.y[None, :])
+            self.correlations = self.survey.correlation[None, :]
+        else:
+            self.targets = Targets(self.survey.design, self._standardised(Y, centre))
+            self.correlations = self.targets.correlate(self.targets.Y)
+
+    def _standardised(self, Y: Array, centre: bool) -> Array:
+        design, space = self.survey.design, self._data.X.space
+        self._y, self._means, xp = np.ones(Y.shape[0]), np.zeros((Y.shape[0], 2)), space.xp
+        if design.weights is not None:
+            Y = xp.where(design.weights > 0, Y, 0.0)
+        squares = space.dots(Y, Y)
+        if not ((squares > 1 / SAFE_SQUARES) & (squares < SAFE_SQUARES)).all():
+            self._y = power_of_two(space.to_host(xp.max(xp.abs(Y), axis=1)))
+            Y = Y / space.asarray(self._y[:, None])
+        for part in range(2 * centre):
+            mean = means(design, Y)
+            Y, self._means[:, part] = Y - mean, space.to_host(mean)[:, 0]
+        return Y
+
+    def scaled(self, coef: Floats | None) -> Floats | None:
+        """The solver's coefficients, given the caller's."""
+        if coef is None:
+            return None
+        return np.ascontiguousarray(np.atleast_2d(coef.T) * self.columns / self._y[:, None])
+
+    def step(self, standing: Standing, cause: str | None = None) -> Step:
+        objective, gap = (float(self._unscaled(value).sum()) for value in standing[:2])
+        return Step(objective, gap, bool(standing.converged.all()), cause)
+
+    def point(
+        self,
+        W: Floats,
+        standing: Standing,
+        residuals: Callable[[], Array],
+        substitute: Floats | None = None,
+    ) -> Point:
+        """W, or its `substitute`, rounded. What that costs is added to the objective and gap."""
+        data, targets = self._data, self.targets
+        coef = w = W if substitute is None else substitute
+        if data.X.single or self.survey.units is not None or (self._y != 1).any():
+            coef = (w * self._y[:, None] / self.columns).astype(data.dtype)
+            w = coef * self.columns / self._y[:, None]
+            if not np.isfinite(w).all():
+                raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
+        total, (objective, gap) = targets.design.total, standing[:2]
+        intercept, error = self._intercepts(w, np.sqrt(2 * objective / total))
+        squares = cost = intercept_cost = total * error**2
+        if w is not W and (change := w - W).any():
+            moved = targets.fitted(change)
+            squares = squares + targets.products(moved, moved)
+            cost = squares - 2 * targets.products(moved, residuals())
+        objective, gap = objective + cost / 2, gap + cost / 2
+        if squares.any():  # the move also meets the rounding of the residuals
+            gap += 2 * EPS * targets.sizes(W) * np.sqrt(squares)
+        if substitute is not None:  # W may be so large that its objective has lost digits
+            R = targets.subtract(targets.Y, w)
+            objective = (targets.products(R, R) + intercept_cost) / 2
+        objective, gap = self._unscaled(np.abs(objective)), self._unscaled(np.abs(gap))
+        if data.y.ndim == 1:
+            return Point(coef[0], intercept[0], float(objective[0]), float(gap[0]))
+        return Point(coef.T, intercept, objective, gap)
+
+    def dual(self, R: Array | None) -> Array | None:
+        """The caller's dual points, given the residuals that stand for them."""
+        if R is None:
+            return None
+        R = weighted(R, self.targets.design.weights)
+        if ((scale := self._y * self._units.weight) != 1).any() or R is self.targets.Y:
+            R = R * self._data.X.space.asarray(scale[:, None])
+        return R[0, :] if self._data.y.ndim == 1 else R.T
+
+    def _intercepts(self, W: Floats, spreads: Floats) -> tuple[Floats, Floats]:
+        """`Units.intercept` for each target. Only those that need its exact sum go one by one."""
+        design, k = self.targets.design, len(W)
+        if design.mean is None:
+            return np.zeros(k), np.zeros(k)
+        centre = design.matrix.shift + design.mean
+        plain = self._means.sum(axis=1) - HOST.dots(W, centre)
+        intercepts = (plain * self._y).astype(self._data.dtype).astype(np.float64)
+        errors, columns = plain - intercepts / self._y, np.arange(len(centre))
+        sizes = np.abs(self._means[:, 0]) + HOST.dots(np.abs(W), np.abs(centre))
+        errors += np.copysign(EPS * sizes, errors)
+        units = copy.copy(self._units)
+        for t in np.flatnonzero(~(math.sqrt(EPS) * len(centre) * sizes < spreads)):
+            units.y, units.survey = self._y[t], replace(self.survey, y_mean=tuple(self._means[t]))
+            intercepts[t], errors[t] = units.intercept(W[t], columns, spreads[t])
+        return intercepts, errors
+
+    def _unscaled(self, values: Floats) -> Floats:
+        return values * self._y * self._units.weight * self._y

@@ -1,0 +1,124 @@
+"""`nnls` on each of its routes, against exact arithmetic and SciPy."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse as sp
+from exact_answers import Exact, awkward, check_dual
+from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_limits
+
+import thalweg as tw
+from thalweg._methods import cone_descent
+
+
+def reference(X, Y):
+    W = np.column_stack([scipy.optimize.nnls(X, y, maxiter=10_000)[0] for y in Y.T])
+    return W, ((Y - X @ W) ** 2).sum(axis=0) / 2
+
+
+def decays(rng, n, k, noise):
+    """Exponentials that are collinear to the last digit, and smooth mixtures of them."""
+    X = np.exp(-np.outer(np.linspace(0, 1, n), np.geomspace(1, 300, 36)))
+    W = np.exp(-(((np.arange(36)[:, None] - rng.uniform(5, 30, k)) / 5) ** 2))
+    return X, X @ W + noise * rng.normal(size=(n, k))
+
+
+@pytest.mark.parametrize("options", [False, True])
+@pytest.mark.parametrize(("n", "p"), [(70, 20), (30, 90)])
+def test_many_targets_match_scipy(backend, rng, n, p, options):
+    X, Y = rng.random((n, p)), rng.normal(1, 1, (n, 9))
+    s = rng.integers(3, size=n) if options else np.ones(n, int)
+    weights = backend.array(s) if options else None
+    fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=options, sample_weight=weights)
+    Z, T = (np.repeat(a, s, axis=0) for a in (X, Y))
+    objective = reference(Z - options * Z.mean(axis=0), T - options * T.mean(axis=0))[1]
+    coef, intercept = backend.numpy(fit.coef), backend.numpy(fit.intercept)
+    assert fit.converged
+    assert (coef >= 0).all()
+    assert_allclose(fit.objective, objective, rtol=1e-10, atol=1e-22)
+    assert_allclose(((T - Z @ coef - intercept) ** 2).sum(axis=0) / 2, objective, atol=1e-10)
+    check_dual(fit, X, Y, fit_intercept=options, sample_weight=s)
+
+
+@pytest.mark.parametrize(("n", "p", "k"), [(200, 60, 40), (900, 700, 1)])
+def test_zeros_are_exact(level, rng, n, p, k):
+    X = rng.normal(size=(n, p))
+    W = np.where(rng.random((p, k)) < 0.1, rng.uniform(1, 2, (p, k)), 0)
+    # A residual whose correlations are 0 on the support and -1 elsewhere makes W the optimum.
+    Y = X @ (W + np.linalg.solve(X.T @ X, -1.0 * (W == 0)))
+    fit = tw.nnls(X, Y)
+    assert_allclose(fit.coef, W, rtol=1e-9)
+    check_dual(fit, X, Y)
+
+
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
+def test_awkward_problems_match_exact_arithmetic(rng, layout):
+    for _ in range(60):
+        X, y, options = awkward(rng)
+        exact = Exact(X, y, **options)
+        best = exact.nnls()
+        exact.check(tw.nnls(layout(X), y, **options), best)
+        with warnings.catch_warnings(action="ignore", category=tw.ConvergenceWarning):
+            exact.check(tw.nnls(layout(X), y, **options, max_iter=1), best)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-9, 1e-3])
+@pytest.mark.parametrize("n", [50, 150])
+def test_collinear_dictionary(backend, rng, n, noise):
+    X, Y = decays(rng, n, 12, noise)
+    fit = tw.nnls(backend.array(X), backend.array(Y))
+    assert fit.converged
+    assert fit.method.startswith("Gram" if noise > 1e-6 else "QR")
+    norms = np.linalg.norm(Y - X @ backend.numpy(fit.coef), axis=0)
+    assert (norms <= np.sqrt(2 * reference(X, Y)[1]) + 1e-14 * np.linalg.norm(Y, axis=0)).all()
+    check_dual(fit, X, Y)
+
+
+def test_collinear_dictionary_too_large_to_copy(monkeypatch, rng):
+    monkeypatch.setattr(cone_descent, "GRAM_BYTES", 0)
+    X, Y = decays(rng, 150, 2, 0)
+    Y = np.column_stack([Y[:, 0], -Y[:, 0], Y[:, 1], rng.random(150)])
+    fit = tw.nnls(X, Y)
+    assert_allclose(fit.objective, reference(X, Y)[1], atol=1e-24)
+    check_dual(fit, X, Y)
+
+
+def test_wide_sparse_targets_go_one_by_one(rng):
+    X = sp.random_array((60, 5000), density=0.02, format="csc", rng=rng)
+    Y = rng.normal(size=(60, 3))
+    fit = tw.nnls(X, Y)
+    assert_allclose(fit.objective, reference(X.toarray(), Y)[1], rtol=1e-10)
+    check_dual(fit, X.toarray(), Y)
+
+
+def test_a_start_with_dependent_columns(rng):
+    X, Y = rng.random((10, 40)), rng.random((10, 6))
+    fit = tw.nnls(X, Y, init=np.full((40, 6), 0.02))
+    assert_allclose(fit.objective, reference(X, Y)[1], atol=1e-14)
+
+
+def test_an_optimal_start_saves_iterations(rng):
+    X, Y = decays(rng, 50, 5, 1e-7)
+    cold = tw.nnls(X, Y)
+    warm = tw.nnls(X, Y, init=cold)
+    assert warm.n_iter.max() < cold.n_iter.max()
+    assert_allclose(warm.objective, cold.objective, rtol=1e-6)
+
+
+def test_an_early_stop_keeps_a_true_gap(rng):
+    X, Y = decays(rng, 50, 5, 1e-9)
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
+        fit = tw.nnls(X, Y, max_iter=1)
+    assert (fit.objective - fit.gap <= reference(X, Y)[1]).all()
+    check_dual(fit, X, Y)
+
+
+def test_threads_change_no_bit(rng):
+    X, Y = rng.random((40, 80)), rng.random((40, 600))
+    with threadpool_limits(1):
+        alone = tw.nnls(X, Y)
+    with threadpool_limits(3):
+        assert_array_equal(tw.nnls(X, Y).coef, alone.coef)

@@ -1,0 +1,166 @@
+"""`ols` on each of its routes, against exact arithmetic and LAPACK."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from exact_answers import Exact, awkward, check_dual
+from numpy.testing import assert_allclose
+
+import thalweg as tw
+from thalweg._backends import memory
+
+
+def reference(X, y, fit_intercept=False, sample_weight=None):
+    s = np.ones(len(X)) if sample_weight is None else sample_weight
+    x_mean, y_mean = (fit_intercept * np.average(a, axis=0, weights=s) for a in (X, y))
+    Z, t = (X - x_mean) * np.sqrt(s)[:, None], ((y - y_mean).T * np.sqrt(s)).T
+    w, _, rank, _ = np.linalg.lstsq(Z, t, rcond=1e-12)
+    return w, y_mean - x_mean @ w, rank
+
+
+def with_spectrum(rng, n, p, values):
+    U, V = (np.linalg.qr(rng.normal(size=(size, len(values))))[0] for size in (n, p))
+    return U * values @ V.T
+
+
+ROUTES = {
+    "tall": (90, 12, np.ones(12), "Cholesky ("),
+    "tall, deficient": (90, 12, np.ones(7), "Cholesky ("),
+    "wide": (12, 90, np.ones(12), "Cholesky of the rows"),
+    "wide, deficient": (20, 90, np.ones(7), "Cholesky of the rows"),
+    "tall, collinear": (90, 12, np.geomspace(1, 1e-7, 10), "pivoted QR"),
+    "wide, collinear": (20, 90, np.geomspace(1, 1e-7, 10), "pivoted QR"),
+}
+
+
+@pytest.mark.parametrize("targets", [(), (5,)])
+@pytest.mark.parametrize("options", [False, True])
+@pytest.mark.parametrize("route", ROUTES)
+def test_routes(backend, rng, route, options, targets):
+    n, p, values, method = ROUTES[route]
+    X, y = with_spectrum(rng, n, p, values), rng.normal(size=(n, *targets))
+    weights = np.r_[0, rng.integers(1, 4, n - 1)] if options else None
+    on_device = None if weights is None else backend.array(weights)
+    fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=options, sample_weight=on_device)
+    w, b, rank = reference(X, y, options, weights)
+    assert fit.converged
+    assert fit.method.startswith(method)
+    assert fit.rank == rank
+    tolerance = 1e-13 / values[-1] * abs(w).max()
+    assert_allclose(backend.numpy(fit.coef), w, rtol=0, atol=tolerance)
+    assert_allclose(backend.numpy(fit.intercept), b, rtol=0, atol=tolerance)
+    if values[-1] == 1:
+        check_dual(fit, X, y, fit_intercept=options, sample_weight=weights)
+
+
+@pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
+def test_awkward_problems_match_exact_arithmetic(rng, layout):
+    for _ in range(60):
+        X, y, options = awkward(rng)
+        exact, fit = Exact(X, y, **options), tw.ols(layout(X), y, **options)
+        best, rank = exact.ols()
+        exact.check(fit, best)
+        assert fit.rank == rank
+        if rank:
+            sizes = abs((exact.X - exact.means[0]).astype(float)[exact.s > 0]).max(axis=0)
+            noise = 1e-12 * abs(y).max() / sizes[sizes > 0].min()
+            assert abs(fit.coef - best.astype(float)).max() <= 1e-6 * abs(fit.coef).max() + noise
+
+
+@pytest.mark.parametrize(("degree", "digits"), [(3, 11), (6, 9), (8, 7), (10, 5)])
+def test_polynomials_keep_the_digits_that_their_condition_allows(level, rng, degree, digits):
+    x = np.linspace(-9, -3, 40)
+    X, y = np.vander(x, degree + 1), np.tanh(x + 6) + rng.normal(size=40) / 100
+    exact, fit = Exact(X, y), tw.ols(X, y)
+    best, rank = exact.ols()
+    exact.check(fit, best)
+    assert fit.rank == rank
+    assert_allclose(fit.coef, best.astype(float), rtol=10.0**-digits)
+
+
+def test_least_norm_is_in_the_callers_units(backend, rng):
+    a, b, c = rng.integers(-9, 10, (3, 20)).astype(float)
+    X = np.c_[c * 2.0**-40, a * 2.0**40, a * 2.0**41, b, b + c, c * 2.0**-39]
+    y = rng.normal(size=20)
+    fit = tw.ols(backend.array(X), backend.array(y))
+    assert fit.rank == 3
+    assert_allclose(backend.numpy(fit.coef), Exact(X, y).ols()[0].astype(float), rtol=1e-9)
+
+
+def test_a_small_difference_between_columns_is_used(rng):
+    a, b = rng.integers(-9, 10, (2, 50)).astype(float)
+    fit = tw.ols(np.c_[a, a + b * 2.0**-30], b)
+    assert fit.rank == 2
+    assert_allclose(fit.coef, [-(2.0**30), 2.0**30], rtol=1e-5)
+
+
+def test_hopeless_collinearity_is_reported(rng):
+    X = np.vander(rng.random(300), 40)
+    with pytest.warns(tw.ConvergenceWarning, match="collinear"):
+        assert not tw.ols(X, rng.normal(size=300)).converged
+
+
+def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
+    shares = rng.dirichlet(np.ones(4), 500)
+    X, y = shares.astype(np.float32), shares @ [1, 2, 3, 4] + rng.normal(size=500)
+    fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
+    coef = backend.numpy(fit.coef)
+    assert (fit.rank, coef.dtype) == (3, np.float32)
+    assert_allclose(coef, reference(shares, y, True)[0], rtol=1e-5)
+    w, b, _ = reference(X.astype(float), y, True)
+    assert fit.objective - fit.gap == pytest.approx(np.sum((y - X @ w - b) ** 2) / 2, rel=1e-7)
+
+
+def dummies(rng, n, levels):
+    return sp.csr_array((np.ones(n), (np.arange(n), rng.integers(levels, size=n))), (n, levels))
+
+
+@pytest.fixture
+def no_room_to_factorise(monkeypatch):
+    monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
+    monkeypatch.setattr(memory, "available_bytes", lambda: 60_000)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+@pytest.mark.parametrize("shape", ["full rank", "fixed effects", "many repeats", "wide"])
+def test_matrix_free_has_least_norm(backend, rng, shape):
+    X = rng.normal(size=(300, 60)) * rng.uniform(0.2, 5, 60)
+    if shape == "fixed effects":
+        codes = [dummies(rng, 300, levels).toarray() for levels in (40, 30)]
+        X = np.column_stack([*codes, 1e4 * X[:, 0] + 1e5, X[:, 1] / 100])
+    X = {"many repeats": np.c_[X, 3 * X[:, :20]], "wide": X.T}.get(shape, X)
+    y = rng.normal(size=(len(X), 2))
+    fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
+    assert fit.method.startswith("conjugate gradients")
+    assert (fit.converged, fit.rank, fit.dual) == (True, None, None)
+    assert np.isnan(fit.gap).all()
+    assert_allclose(backend.numpy(fit.coef), reference(X, y, True)[0], atol=1e-5)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+def test_matrix_free_goes_on_from_init(rng):
+    X, y = with_spectrum(rng, 200, 100, np.geomspace(1, 0.02, 100)), rng.normal(size=200)
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
+        first = tw.ols(X, y, max_iter=1)
+    fit = tw.ols(X, y, init=first)
+    assert fit.history.objective[0] < first.objective
+    assert_allclose(fit.coef, reference(X, y)[0], atol=1e-4)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+def test_a_norm_that_is_not_shown_least_is_reported(rng):
+    X = rng.normal(size=(60, 100)) * np.geomspace(1, 1e40, 100)
+    with pytest.warns(tw.ConvergenceWarning, match="norm"):
+        fit = tw.ols(X, y := rng.normal(size=60))
+    assert not fit.converged
+    assert_allclose(fit.predict(X), y, atol=1e-10)
+
+
+def test_large_sparse_fixed_effects(rng):
+    X = sp.hstack([dummies(rng, 30_000, 3000), dummies(rng, 30_000, 50)], format="csr")
+    y = rng.normal(size=30_000)
+    fit = tw.ols(X, y)
+    assert (fit.converged, fit.rank) == (True, None)
+    assert abs(X.T @ (y - fit.predict(X))).max() < 1e-4
+    # The null vector is 1 on one code and -1 on the other.
+    assert fit.coef[:3000].sum() == pytest.approx(fit.coef[3000:].sum(), abs=1e-5)
