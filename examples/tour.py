@@ -56,6 +56,9 @@ def main():
     pixels, digits = datasets.load_digits(return_X_y=True)
 
     print(f"\n{'solver':18}{'data':28}{'objective':>14}{'gap':>10}{'ms':>9}  method")
+    show_fit("diabetes, raw units", tw.ols, raw, y, fit_intercept=True)
+    show_fit("digits, 10 targets, rank 61", tw.ols, pixels, np.eye(10)[digits], fit_intercept=True)
+    show_fit("digits, 1597 from 200 others", tw.nnls, pixels[:200].T, pixels[200:].T)
     fit = show_fit("diabetes", tw.lasso, X, y, 50.0, fit_intercept=True)
     standardise = {"fit_intercept": True, "penalty_weights": raw.std(axis=0)}
     show_fit("diabetes, raw units", tw.lasso, raw, y, 1000.0, **standardise)
