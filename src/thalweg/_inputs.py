@@ -170,7 +170,10 @@ def flag(name: str, value: Any) -> bool:
 
 def _feature_vector(name: str, value: Any, data: Data) -> Floats:
     frames.check_same_order(**{"X": data.feature_names, name: frames.index(value)})
-    return np.array(_vector(name, value, data.X.shape[1], "column", HOST))
+    frames.check_same_order(**{"X": data.feature_names, name: frames.column_names(value)})
+    array = real_array(name, value, HOST)
+    array = array[0] if array.ndim == 2 and len(array) == 1 else array  # as polars' std() is
+    return np.array(_vector(name, array, data.X.shape[1], "column", HOST))
 
 
 def _targets(y: Any, n: int, space: Space) -> Array:

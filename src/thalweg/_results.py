@@ -42,7 +42,7 @@ class Fit:
     gap : float
         An upper bound on `objective` minus the optimum, or NaN if there is none.
     dual : array or None
-        The float64 dual point behind `gap`. A path does not keep it.
+        The dual point behind `gap`, in float64 if the library allows it. A path does not keep it.
     lam, quantile : float or None
         What was solved.
     converged : bool

@@ -95,6 +95,28 @@ def test_sparse_forms(form, dtype, code):
         np.testing.assert_equal([A.data, A.indices], stored)
 
 
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+@pytest.mark.parametrize(("entry", "total"), [(np.int8(100), 200), (np.True_, 1)])
+def test_repeated_entries_add_up_without_wrapping(layout, entry, total):
+    positions = {"coo": (([0, 0], [0, 0]),), "csr": ([0, 0], [0, 2])}[layout]
+    A = getattr(sp, f"{layout}_array")((np.array([entry, entry]), *positions), shape=(1, 1))
+    assert tw.lasso(A, [1.0], 0).coef[0] == pytest.approx(1 / total)
+
+
+def test_polars_deviations_serve_as_penalty_weights():
+    frame = pl.DataFrame(X)
+    expected = solve(penalty_weights=X.std(0, ddof=1)).coef
+    np.testing.assert_allclose(solve(frame, penalty_weights=frame.std()).coef, expected, rtol=1e-9)
+
+
+def test_traced_and_sparse_tensors_are_named():
+    jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="X is being traced"):
+        jax.jit(lambda A: solve(A, Y.tolist()).coef)(X)
+    with pytest.raises(TypeError, match="X is a sparse tensor"):
+        solve(torch.tensor(X).to_sparse(), Y.tolist())
+
+
 def test_memory_map(tmp_path):
     np.save(tmp_path / "X.npy", X)
     np.testing.assert_array_equal(

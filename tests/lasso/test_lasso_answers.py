@@ -144,18 +144,55 @@ def test_raw_columns_standardise_through_penalty_weights():
     np.testing.assert_allclose(raw.coef * X.std(0), scaled.coef, rtol=1e-8)
 
 
+def exact_values(X, y, coef):
+    """The least-squares objective at `coef` and at the optimum."""
+    with mpmath.workdps(100):
+        A, b = mpmath.matrix(X.tolist()), mpmath.matrix(y.tolist())
+        points = mpmath.matrix(coef.tolist()), mpmath.lu_solve(A.T * A, A.T * b)
+        return [float(mpmath.norm(b - A * w) ** 2 / 2) for w in points]
+
+
 @pytest.mark.parametrize("degree", [2, 4])
 def test_raw_powers_reach_the_least_squares_optimum(backend, rng, degree):
     """At degree 4 the scaled condition number is 1e10, beyond any Gram matrix."""
     X = rng.uniform(1980, 2020, (60, 1)) ** np.arange(degree + 1)
     y = np.sin(X[:, 1] / 5) + 0.1 * rng.normal(size=60)
-    with mpmath.workdps(80):
-        A, b = mpmath.matrix(X.tolist()), mpmath.matrix(y.tolist())
-        optimum = float(mpmath.norm(b - A * mpmath.lu_solve(A.T * A, A.T * b)) ** 2 / 2)
     fit = tw.lasso(backend.array(X), backend.array(y), 0.0)
+    value, optimum = exact_values(X, y, backend.numpy(fit.coef))
     assert fit.converged
     assert ("QR" in fit.method) == (degree == 4)
-    assert Judge(X, y, 0.0).primal(backend.numpy(fit.coef), 0) == pytest.approx(optimum, rel=1e-8)
+    assert fit.objective == pytest.approx(value, rel=1e-11)
+    assert value - optimum - 1e-14 * value <= fit.gap <= 1e-8 * value
+
+
+@pytest.mark.parametrize(
+    ("t", "degree"), [(np.arange(1990.0, 2021), 5), (1.7e9 + np.linspace(0, 600, 100), 2)]
+)
+def test_powers_beyond_float64_do_not_claim_to_converge(t, degree):
+    X, y = t[:, None] ** np.arange(degree + 1), np.cos(np.linspace(-3, 4, len(t)) ** 2 / 4)
+    with pytest.warns(tw.ConvergenceWarning, match="collinear"):
+        fit = tw.lasso(X, y, 0.0)
+    value, optimum = exact_values(X, y, fit.coef)
+    assert fit.objective == pytest.approx(value, rel=1e-11)
+    assert value - optimum <= fit.gap
+
+
+def test_the_same_quantity_in_two_units_is_one_column(rng):
+    celsius = rng.normal(15, 8, 200)
+    y = celsius / 4 + rng.normal(size=200)
+    fit = tw.lasso(np.c_[celsius, celsius + 273.15], y, 0.0, fit_intercept=True)
+    assert fit.coef.sum() == pytest.approx(np.polyfit(celsius, y, 1)[0], rel=1e-12)
+    assert np.abs(fit.coef).max() < 1
+
+
+def test_two_timestamps_beside_many_dummies_need_no_dense_factor(rng):
+    n = 20_000
+    dummies = sp.csr_array((np.ones(n), (np.arange(n), rng.integers(0, 2000, n))))
+    start, wait = 1.7e9 + rng.uniform(0, 3e7, (n, 1)), rng.uniform(0, 60, (n, 1))
+    y = dummies @ rng.normal(size=2000) + wait[:, 0] / 20 + 0.1 * rng.normal(size=n)
+    fit = tw.lasso(sp.hstack([dummies, start, start + wait], format="csr"), y, 1.0)
+    assert "QR" not in fit.method
+    np.testing.assert_allclose(fit.coef[-2:], [-1 / 20, 1 / 20], rtol=0.01)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (6, 1), (5, 0), (10, 40)], ids=str)

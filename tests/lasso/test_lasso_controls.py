@@ -54,6 +54,15 @@ def test_the_callback_can_stop_the_solve(wide):
     Judge(*wide, 0.3).check(fit, tol=None)
 
 
+def test_the_callback_sees_the_fit_of_the_free_columns(rng):
+    X, y = problem(rng, 300, 900)
+    factors = np.arange(900) >= 250
+    with pytest.warns(tw.ConvergenceWarning, match="callback"):
+        fit = tw.lasso(X, y, 1.0, penalty_weights=factors, callback=lambda *_: True)
+    assert np.count_nonzero(fit.coef) < 250
+    Judge(X, y, 1.0, penalty_weights=factors).check(fit, tol=None)
+
+
 def test_a_looser_tol_stops_sooner(wide):
     loose = tw.lasso(*wide, 0.3, tol=0.9)
     assert loose.n_iter < tw.lasso(*wide, 0.3, tol=0).n_iter

@@ -122,7 +122,14 @@ def solver_space(space: Space, **arguments: Any) -> Space:
     if space.is_numpy:
         return space
     if space.library in ("torch", "jax"):
-        array = next(value for value in arguments.values() if space_of(value))
+        arrays = {name: value for name, value in arguments.items() if space_of(value)}
+        for name, array in arrays.items():
+            if not hasattr(array, "__dlpack_device__"):
+                raise TypeError(
+                    f"{name} is being traced; call the solver outside jit, grad and vmap"
+                )
+            if "sparse" in str(getattr(array, "layout", "")):
+                raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse matrix")
         if array.__dlpack_device__()[0] in _DLPACK_HOSTS:
             return HOST
     if "float64" not in space.xp.__array_namespace_info__().dtypes(device=space.device):

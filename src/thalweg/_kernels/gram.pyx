@@ -93,7 +93,8 @@ def gram(
     cdef Job job
     job.bands = in_bands(view(X, columns, shift), doubles(weights))
     job.bands.y = doubles(y)
-    if weights is not None and not weights.all() and weights.any():
+    # With y, this is the first pass, which must meet any NaN.
+    if y is None and weights is not None and not weights.all() and weights.any():
         rows = np.flatnonzero(weights != 0)
         job.bands.rows, job.bands.X.n = <Py_ssize_t*>cnp.PyArray_DATA(rows), len(rows)
     job.start, job.size = start, job.bands.X.p + (0 if y is None else 2)

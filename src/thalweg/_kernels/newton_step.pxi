@@ -7,8 +7,8 @@ cdef enum:  # a variable's standing with the factor
 
 # A pivot below this share of its diagonal entry is compared with its own rounding error.
 cdef double SUSPECT_PIVOT = 1e-4
-# The rounding error of a Gram entry or of a remainder, relative to the sizes that form it.
-cdef double ROUNDING = 16 * DBL_EPSILON
+# The rounding errors of a Gram entry and of a remainder, relative to the sizes that form them.
+cdef double GRAM_ROUNDING = 16 * DBL_EPSILON, ROOT_ROUNDING = 3 * DBL_EPSILON
 
 cdef struct Problem:
     Py_ssize_t size, stride
@@ -180,7 +180,7 @@ cdef int factor_support(Problem* P) except -1 nogil:
                 pivot = orthogonalise(P, j, x)
             if P.factor.size == P.capacity or pivot < SUSPECT_PIVOT * P.gram[j * P.stride + j]:
                 size = regress(P, j, x)
-                error = ROUNDING * size * size * (1 if P.root == NULL else ROUNDING)
+                error = size * size * (GRAM_ROUNDING if P.root == NULL else ROOT_ROUNDING**2)
                 if P.factor.size == P.capacity or pivot <= error:
                     if exchange(P, j, size, error):
                         changed = True

@@ -31,8 +31,8 @@ def review(
 
     Returns the largest factor up to 1 that makes the correlations feasible; the penalty's value;
     its part of the duality gap at that factor; the largest violation of a condition, over its
-    column's norm; the multiple of the penalty that no correlation exceeds; and each column's score,
-    which is positive where a zero should move and infinite on the support.
+    column's norm; the multiple of the penalty at which the next zero moves; and each column's
+    score, which is positive where a zero should move and infinite on the support.
     """
     cdef Py_ssize_t j, p = cnp.PyArray_SIZE(coef)
     scores = np.empty(p)
@@ -52,7 +52,7 @@ def review(
                 worst = max(worst, score[j])
                 pull = fabs(c[j]) - slack(lam[j], size[j], noise, share)
                 factor = min(factor, lam[j] / pull)
-                level = max(level, pull / lam[j] if lam[j] > 0 else 1)
+                level = max(level, pull / lam[j] if lam[j] > 0 and w[j] == 0 else 1)
         for j in range(p):
             if w[j] != 0:
                 pull = (c[j] if w[j] > 0 else -c[j]) + slack(lam[j], size[j], noise, share)

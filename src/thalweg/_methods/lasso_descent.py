@@ -9,7 +9,7 @@ import numpy as np
 from .. import _kernels
 from .._backends.dispatch import HOST
 from .._typing import Array, Floats
-from .design import EPS, Survey
+from .design import EPS, Design, Survey
 from .working_set import WorkingSet
 
 # Continuation: far from its goal, the penalty falls by this factor in each iteration.
@@ -22,8 +22,11 @@ INNER_SHARE, ROUNDING_SHARE = 1 / 4, 1 / 16
 RESIDUAL_EPS = 4
 # ...unless those terms exceed y by this factor: wild coefficients must not excuse themselves.
 MAX_CANCELLATION = 1e9
-# The relative error allowed in an objective that comes from the Gram matrix, not the residual.
-GRAM_OBJECTIVE_ERROR = 1e-10
+# The relative error allowed in what comes from the Gram matrix, not from the residual.
+GRAM_ERROR = 5e-10
+# A correlation is zero to rounding within this many eps of the column's norm as it was given, and
+# never beyond this many eps of its norm once shifted. Less resolves worse conditioning.
+RAW_SLACK, SHIFTED_SLACK = 4, 64
 # Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
 MAX_CARRIED = 32
 # Iterations without progress before a stronger method is tried, or the solve is given up.
@@ -39,7 +42,7 @@ class Certificate(NamedTuple):
     converged: bool
     factor: float  #: the dual point is the weighted residual times this
     violation: float  #: the worst in any optimality condition, for columns of unit norm
-    level: float  #: no correlation exceeds this multiple of its penalty
+    level: float  #: the multiple of the penalty at which the next column enters
     scores: Floats
 
 
@@ -56,10 +59,11 @@ class LassoDescent:
         self.coef = np.zeros(len(survey.correlation))
         self.correlation = survey.correlation
         self.squares = self.design.squares(survey.y)
-        self._y_norm = math.sqrt(self.squares)
+        self.y_norm = math.sqrt(self.squares)
         self._norms = np.where(self.design.norms > 0, self.design.norms, 1)
+        self._slack = _slack(survey.design)
         self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
-        self._span = self._y_norm  # the size of all that has been summed since the last pass
+        self._span = self.y_norm  # the size of all that has been summed since the last pass
         self._carried = 0  # steps since the residual was last computed from y
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
@@ -87,10 +91,10 @@ class LassoDescent:
     def iterate(self, penalty: Floats) -> Iterator[Certificate]:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
         current = self.certify(penalty)
-        level = min(current.level, 1 / EPS) if self._on_path else 1.0
+        level = 1 / EPS if self._on_path else 1.0
         best, idle = _Progress(current), 0
         while not current.converged:
-            level = 1.0 if self.set.has_whole_gram else max(1.0, level * CONTINUATION)
+            level = 1.0 if self.set.has_whole_gram else min(level, current.level) * CONTINUATION
             if level > 1:
                 self._improve(level * penalty, self.certify(level * penalty), rough=True)
             else:
@@ -112,23 +116,24 @@ class LassoDescent:
         if self._residual is None and not self._gram_suffices(penalty, self.squares, self._span):
             residual = self.residual()
             self._observe(residual, self.design.squares(residual))
-        norm, design = math.sqrt(self.squares), self.design
+        norm = math.sqrt(self.squares)
         factor, value, gap, violation, level, scores = _kernels.optimality.review(
             self.coef,
             self.correlation,
             penalty,
             self._norms,
-            design.reach,
-            design.noise * norm,
+            self._slack,
+            norm,
             ROUNDING_SHARE * self._tol,
             self._positive,
         )
         objective = self.squares / 2 + value
-        rounding = (EPS * min(self.size(), MAX_CANCELLATION * self._y_norm)) ** 2 / 2
-        gap += (1 - factor) ** 2 * self.squares / 2 + rounding
+        rounding = EPS * self.size()  # of the residual, which w's own rounding causes
+        gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         if self._residual is None:
             gap += 2 * value * self._gram_error(penalty, self._span)
-        converged = gap <= self._tol * objective + RESIDUAL_EPS**2 * rounding
+        floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
+        converged = gap <= self._tol * objective + floor**2 / 2
         if not converged and self.set.matrix_free and not penalty[np.isfinite(penalty)].any():
             gap, converged = math.nan, violation <= self._tol * norm
         return Certificate(objective, gap, converged, factor, violation, level, scores)
@@ -139,13 +144,13 @@ class LassoDescent:
         if not len(columns):
             return
         lam, c = penalty[columns], self.correlation[columns]
-        noise = INNER_SHARE * self.design.noise * math.sqrt(self.squares)
-        tolerance = np.maximum(INNER_SHARE * self._tol * lam, noise * block.reach)
+        norm = math.sqrt(self.squares)
+        tolerance = INNER_SHARE * np.maximum(self._tol * lam, norm * self._slack[columns])
         if rough:
             # No scaling makes the dual point feasible for a free column, so those are solved well.
             loose = block.norms if self.set.matrix_free else block.norms * (lam > 0)
             tolerance = np.maximum(tolerance, FORCING * current.violation * loose)
-        w, step = self.set.solve(self.coef[columns], c, lam, tolerance, noise, self._positive)
+        w, step = self.set.solve(self.coef[columns], c, lam, tolerance, EPS * norm, self._positive)
         length, size = dot(np.abs(step), block.reach), self.size()
 
         if self.set.has_whole_gram:
@@ -163,7 +168,10 @@ class LassoDescent:
             residual = block.subtract(self._y, w)
         squares = block.squares(residual)
         objective = squares / 2 + dot(np.where(w != 0, lam, 0), np.abs(w))
-        if math.sqrt(objective) <= math.sqrt(current.objective) + self.design.noise * size:
+        # Large coefficients must gain more than their own rounding may lose.
+        objective += (EPS * max(dot(np.abs(w), block.reach) - size, 0)) ** 2 / 2
+        allowance = self.design.noise * min(size, MAX_CANCELLATION * self.y_norm)
+        if math.sqrt(objective) <= math.sqrt(current.objective) + allowance:
             self.coef[columns] = w
             self._observe(residual, squares)
 
@@ -174,7 +182,7 @@ class LassoDescent:
     def size(self) -> float:
         """A bound on the norm of |y| + |Z| |w|."""
         columns = self.set.columns
-        return self._y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
+        return self.y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
 
     def _gram_error(self, penalty: Floats, span: float) -> float:
         """The most that a correlation differs from that of `residual()`, over its penalty."""
@@ -182,9 +190,16 @@ class LassoDescent:
         return error * float((self.design.reach / penalty).max())
 
     def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
-        allowed = ROUNDING_SHARE * self._tol
-        exact = self.design.noise * span**2 <= min(allowed, GRAM_OBJECTIVE_ERROR) * squares
+        allowed = min(ROUNDING_SHARE * self._tol, GRAM_ERROR)
+        exact = self.design.noise * span**2 <= allowed * squares / 4
         return exact and self._gram_error(penalty, span) <= allowed
+
+
+def _slack(design: Design) -> Floats:
+    """For each column, the largest correlation with a unit vector that rounding explains."""
+    raw = design.reach + math.sqrt(design.total) * np.abs(design.matrix.shift)
+    summing = math.sqrt(design.matrix.shape[0]) / 8 * design.reach
+    return EPS * (np.minimum(RAW_SLACK * raw, SHIFTED_SLACK * design.reach) + summing)
 
 
 class _Progress:
@@ -192,13 +207,16 @@ class _Progress:
 
     def __init__(self, start: Certificate) -> None:
         self._objective, self._violation, self._support = start.objective, start.violation, 0
+        self._gap = start.gap
 
     def update(self, current: Certificate, coef: Floats, tol: float) -> bool:
         support = int(np.count_nonzero(coef))
         lower = current.objective < self._objective * (1 - max(tol / 100, 100 * EPS))
-        improved = lower or current.violation < self._violation / 2 or support > self._support
+        closer = current.violation < self._violation / 2 or current.gap < self._gap / 2
+        improved = lower or closer or support > self._support
         if improved:
             self._objective = min(self._objective, current.objective)
             self._violation = min(self._violation, current.violation)
+            self._gap = min(self._gap, current.gap)
             self._support = max(self._support, support)
         return improved

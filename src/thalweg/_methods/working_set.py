@@ -17,6 +17,8 @@ CHEAP_PASSES = 0.5
 BYTES_PER_GRAM_ENTRY = 16
 # They may be as large as X, or this large if X is small.
 GRAM_BYTES = 2**26
+# Once conjugate gradients have proved slow, they may be twice as large as X, or this large.
+RESCUE_BYTES = 2**28
 # Passes over the set that a well-conditioned solve by conjugate gradients takes.
 CG_PASSES = 150
 # Products in one call of conjugate gradients. Between calls, the choice of method is reviewed.
@@ -45,7 +47,7 @@ class WorkingSet:
         self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
         self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
-        self._use_root = self._insist = self._polish = False
+        self._use_root = self._insist = self._alternate = self._polish = False
         self.columns: Indices = np.arange(0 if gram is None else len(gram))
         self.block = design
         if gram is not None:
@@ -68,7 +70,9 @@ class WorkingSet:
 
     @property
     def matrix_free(self) -> bool:
-        return not gram_fits(len(self.columns), self._design.matrix.nbytes)
+        """Whether a Gram matrix is out of the question, however slow conjugate gradients are."""
+        room = max(2 * self._design.matrix.nbytes, RESCUE_BYTES)
+        return not gram_fits(len(self.columns), room, self._copied_bytes())
 
     def choose(self, scores: Floats, growth: float = MAX_GROWTH) -> bool:
         """Take in the columns of positive score; those of infinite score are the support.
@@ -134,17 +138,19 @@ class WorkingSet:
         if self._active is None and self._gram_pays(0):
             self._active = _kernels.active_set.ActiveSet(self.block.max_rank)
             self._extend(self.columns[:0])
-        # The QR route turns rounding into long steps, which leave rounding of their own in the
-        # well-determined directions. CG removes that without another long step, so they take turns.
-        self._polish = self._use_root and not self._polish
+        # CG takes turns with a struggling active set. It copes with a few nearly dependent columns,
+        # and it removes the rounding that the QR route's long steps leave in the other directions.
+        self._polish = self._alternate and not self._polish
         if self._active is not None and not self._polish:
             result = self._active.solve(w, c, lam, tolerance, noise, positive)
             self._failures = 0 if self._active.solved else self._failures + 1
-            if self._failures == MAX_FAILURES:
+            if self._failures >= MAX_FAILURES and (self._root_is_cheap() or not self._alternate):
                 self.strengthen()
             return result
         diagonal = self.block.norms**2
-        return self._cg.solve(self.product, diagonal, w, c, lam, tolerance, positive, CG_PRODUCTS)
+        return self._cg.solve(
+            self.block.normal, diagonal, w, c, lam, tolerance, positive, CG_PRODUCTS
+        )
 
     def product(self, v: Floats) -> Floats:
         """G @ v."""
@@ -155,16 +161,28 @@ class WorkingSet:
         if self._use_root or self.matrix_free:
             return False
         if self._active is not None:
-            self._use_root = True
-            self._active.use_root(self.block.root())
+            self._use_root = self._alternate or self._root_is_cheap()
+            self._alternate = True
+            if self._use_root:
+                self._active.use_root(self.block.root())
         self._insist = True
         return True
 
     def _extend(self, kept: Indices) -> None:
         assert self._active is not None
         self._active.update(kept, self.block.gram(len(kept)))
+        self._use_root = self._use_root and self._root_is_cheap()  # a stall brings it back
         if self._use_root:
             self._active.use_root(self.block.root())
+
+    def _copied_bytes(self) -> int:
+        return self.block.matrix.take_copies * self.block.matrix.nbytes
+
+    def _root_is_cheap(self) -> bool:
+        """Whether a dense QR factorisation costs no more than a solve by conjugate gradients."""
+        matrix = self.block.matrix
+        work = matrix.shape[0] * matrix.shape[1] ** 2 / FACTOR_PRODUCTS_PER_ENTRY
+        return work <= CG_PASSES * (matrix.entries + OVERHEAD_ENTRIES)
 
     def _gram_pays(self, known: int, share: float = 1.0) -> bool:
         """Whether to complete a Gram matrix of which `known` columns are at hand."""
@@ -173,6 +191,6 @@ class WorkingSet:
         price = share * matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
         budget = self.budget + 2 * self._cg.products
-        if not gram_fits(size, self._design.matrix.nbytes, matrix.take_copies * matrix.nbytes):
+        if not gram_fits(size, self._design.matrix.nbytes, self._copied_bytes()):
             budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow
         return not self.matrix_free and (self._insist or price <= budget)

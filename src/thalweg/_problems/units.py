@@ -6,6 +6,7 @@ import numpy as np
 
 from .._backends.dispatch import HOST
 from .._inputs import Data
+from .._methods import exact
 from .._methods.design import EPS, SAFE_SQUARES, Survey, power_of_two, survey
 from .._typing import Floats, Indices
 
@@ -60,15 +61,6 @@ class Units:
         if len(w) * math.sqrt(EPS) * HOST.dot(np.abs(shift), np.abs(w)) < spread:
             terms.append(-HOST.dot(shift, w))
         else:
-            terms += _exact_products(shift, -w)
+            terms += exact.product_terms(shift, -w)
         intercept = float(self._dtype(math.fsum(terms) * self.y))
         return intercept, math.fsum([*terms, -intercept / self.y])
-
-
-def _exact_products(a: Floats, b: Floats) -> list[float]:
-    """Terms that sum to a @ b without rounding: halves of 26 bits multiply exactly (Veltkamp)."""
-    both = np.stack([a[b != 0], b[b != 0]])
-    spread = both * (2.0**27 + 1)
-    high = spread - (spread - both)
-    halves = np.stack([high, both - high])
-    return (halves[:, None, 0] * halves[None, :, 1]).ravel().tolist()

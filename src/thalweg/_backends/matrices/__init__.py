@@ -19,7 +19,11 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
     sparse = is_sparse(X)
     X = X if sparse else real_array(name, X, space)
     if X.ndim != 2:
-        hint = f"; for one feature, pass {name}.reshape(-1, 1)" if X.ndim == 1 else ""
+        hint = (
+            "; reshape it to (-1, 1) if it is one feature, or (1, -1) if one row"
+            if X.ndim == 1
+            else ""
+        )
         raise ValueError(f"{name} must have two axes, but its shape is {tuple(X.shape)}{hint}")
     if X.shape[0] == 0:
         raise ValueError(f"{name} has no rows")

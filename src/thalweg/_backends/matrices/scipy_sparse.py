@@ -146,17 +146,18 @@ def compressed(name: str, X: Any) -> Any:
     """Any SciPy sparse matrix as CSR or CSC of float32 or float64, checked and without repeats."""
     if X.dtype.kind not in "biuf":
         raise TypeError(f"{name} must be real, but its dtype is {X.dtype}")
+    dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
+    logical = X.dtype.kind == "b"  # repeated entries add up, but two trues make one
     if X.format not in ("csr", "csc"):
         X = X.tocoo()
         try:  # the constructor checks the indices, which the conversion would trust
-            X = sp.coo_array((X.data, X.coords), shape=X.shape).tocsr()
+            X = sp.coo_array((X.data.astype(dtype, copy=False), X.coords), shape=X.shape).tocsr()
         except ValueError as error:
             raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
     count = X.shape[0] if X.format == "csr" else X.shape[1]
     indptr, stored = X.indptr, min(len(X.data), len(X.indices))
     if len(indptr) != count + 1 or indptr[0] or indptr[-1] > stored or (np.diff(indptr) < 0).any():
         raise ValueError(f"{name} is a corrupt sparse matrix: indptr does not fit its entries")
-    dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
     layout = sp.csr_array if X.format == "csr" else sp.csc_array
     clean = layout((X.data.astype(dtype, copy=False), X.indices, indptr), shape=X.shape)
     out_of_range, repeats = lines(clean).inspect()
@@ -165,4 +166,6 @@ def compressed(name: str, X: Any) -> Any:
     if repeats:
         clean = clean.copy()
         clean.sum_duplicates()
+    if logical:
+        np.sign(clean.data, out=clean.data)
     return clean
