@@ -86,6 +86,21 @@ def test_collinear_dictionary_too_large_to_copy(monkeypatch, rng):
     check_dual(fit, X, Y)
 
 
+def test_collinear_dictionary_without_a_gram_matrix(rng):
+    X = np.exp(-np.outer(np.linspace(0, 1, 570), np.geomspace(1, 300, 190)))
+    Y = X @ rng.random((190, 4)) + 1e-8 * rng.normal(size=(570, 4))
+    fit = tw.nnls(sp.csr_array(X), Y, fit_intercept=True)
+    best = reference(X - X.mean(axis=0), Y - Y.mean(axis=0))[1]
+    assert_allclose(fit.objective, best, rtol=1e-5)
+
+
+@pytest.mark.parametrize("n", [14, 70])
+def test_columns_that_enter_together_may_depend_on_each_other(rng, n):
+    X = np.exp(-np.outer(np.linspace(0, 1, n), np.geomspace(1, 300, 100)))
+    Y = X @ (rng.random((100, 60)) * (rng.random((100, 60)) < 0.1))
+    assert_allclose(X @ tw.nnls(X, Y).coef, Y, atol=1e-12)
+
+
 def test_wide_sparse_targets_go_one_by_one(rng):
     X = sp.random_array((60, 5000), density=0.02, format="csc", rng=rng)
     Y = rng.normal(size=(60, 3))

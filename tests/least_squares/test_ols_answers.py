@@ -100,6 +100,15 @@ def test_hopeless_collinearity_is_reported(rng):
         assert not tw.ols(X, rng.normal(size=300)).converged
 
 
+def test_the_least_norm_never_spoils_the_fit(rng):
+    X = np.exp(-np.outer(np.linspace(0, 1, 300), np.geomspace(1, 300, 80)))
+    y = X @ rng.random(80)
+    X *= 2.0 ** rng.integers(-20, 20, 80)
+    with pytest.warns(tw.ConvergenceWarning, match="norm"):
+        fit = tw.ols(X, y)
+    assert_allclose(fit.predict(X), y, atol=1e-11)
+
+
 def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     shares = rng.dirichlet(np.ones(4), 500)
     X, y = shares.astype(np.float32), shares @ [1, 2, 3, 4] + rng.normal(size=500)

@@ -236,6 +236,8 @@ cdef void minimise(Solve* S, double floor) noexcept nogil:
                 break
             if enter(S, j):
                 first, room = j if first < 0 else first, room - 1
+            elif first >= 0:  # it may only depend on the other newcomers, so it keeps its bid
+                S.bids[j], room = 1 / job.norms[j], 0
         if first < 0:
             return
 

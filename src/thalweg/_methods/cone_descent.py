@@ -1,7 +1,7 @@
-"""Non-negative least squares for one target or many, by up to three methods in turn.
+"""Non-negative least squares for one target or many.
 
-Each takes over the targets that the one before could not prove: all targets at once on the Gram
-matrix; the same on a copy of the columns; and the Lasso's working sets, one target at a time.
+All targets are solved at once on the Gram matrix or, without one, in turn by the Lasso's working
+sets. Those left unproven go on with a copy of the columns, or by working sets if that is too large.
 """
 
 from collections.abc import Iterator
@@ -88,14 +88,26 @@ class ConeDescent:
         if not len(self._open):
             yield self._standing
         n, p = self._design.matrix.shape
-        if self._gram is not None and min(n, p) <= MAX_BATCH_RANK:
+        batch = min(n, p) <= MAX_BATCH_RANK
+        may_copy = batch and 8 * n * p <= GRAM_BYTES
+        if batch and self._gram is not None:
             yield from self._rounds(self._gram, GRAM_ROUNDS)
-            if len(self._open) and 8 * n * p <= GRAM_BYTES:
-                self.name = "QR active set"
-                columns = HostColumns(self._design)
-                yield from self._rounds(columns.rows, ORTHOGONAL_ROUNDS, columns)
-        if len(self._open):
+        elif len(self._open):
             yield from self._working_sets()
+            if may_copy and not self._standing.converged.all():
+                self._reopen()
+                if not len(self._open):
+                    yield self._standing
+        if len(self._open) and may_copy:
+            self.name, columns = "QR active set", HostColumns(self._design)
+            yield from self._rounds(columns.rows, ORTHOGONAL_ROUNDS, columns)
+        elif len(self._open):
+            yield from self._working_sets()
+
+    def _reopen(self) -> None:
+        self._R, self._closed, self._open = self.residuals(), [], np.arange(len(self.W))
+        self._C = self._targets.correlate(self._R)
+        self._review(self.W)
 
     def residuals(self) -> Array:
         parts = [part for part in [*self._closed, (self._open, self._R)] if len(part[0])]

@@ -103,7 +103,7 @@ class MatrixFree:
         self._scales = np.divide(1, norms**2, out=np.zeros(len(norms)), where=self._live)
         self.W = np.zeros((len(targets.norms), len(norms)))
         self._squares, self._stationary = targets.norms**2, np.zeros(len(self.W), bool)
-        self.norm_in_doubt = False  #: whether the fit is optimal, but perhaps not of least norm
+        self.norm_in_doubt = False  #: whether another optimum may have a smaller norm
 
     def iterate(self) -> Iterator[Standing]:
         vectors = None
@@ -127,8 +127,8 @@ class MatrixFree:
             moved, whole = ((W * self._targets.design.norms) for W in (self.W - least, least))
             self.W = null.project(self.W)
         proven = np.abs(moved).max(axis=1) <= MAX_REPAIR * np.abs(whole).max(axis=1)
-        self.norm_in_doubt = bool(self._stationary.all() and not proven.all())
-        yield self._standing()._replace(converged=self._stationary & proven)
+        self.norm_in_doubt = not proven.all()
+        yield self._standing()._replace(converged=self._stationary)
 
     def residuals(self) -> Array:
         return self._targets.subtract(self._targets.Y, self.W)

@@ -14,6 +14,11 @@ MAX_MULTIPLE = 1e3
 MAX_EXPONENT = 450
 
 
+def probe(size: int) -> Floats:
+    """Entries up to 1 that are as good as random, and repeatable."""
+    return np.sin(np.arange(1.0, size + 1) ** 2)
+
+
 class NullSpace:
     """With columns at unit norm, those in `dependent` equal those in `basis` times `table`.
 
@@ -56,6 +61,11 @@ class NullSpace:
         table[i], table[rows, j] = row, -column / pivot
         table[i, j] = 1 / pivot
         self._basis[i], self._dependent[j] = self._dependent[j], self._basis[i]
+
+    def growth(self) -> float:
+        """About how much longer `project` makes coefficients, for columns at unit norm."""
+        v = probe(len(self._norms)) / np.where(self._norms > 0, self._norms, np.inf)
+        return float(np.abs(self.project(v[None, :]) * self._norms).max())
 
     def project(self, W: Floats) -> Floats:
         """For each row, the coefficients of least norm with the same fit."""

@@ -7,7 +7,6 @@ show that they are accurate enough to be refined.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from .._backends.dispatch import HOST
 from .._backends.matrices import as_matrix
 from .._typing import Array, Floats, Indices
 from .design import EPS, Design
-from .null_space import NullSpace
+from .null_space import NullSpace, probe
 from .targets import Targets
 
 # The largest inverse that a Gram matrix of unit diagonal may have. Each refinement then gains at
@@ -25,8 +24,10 @@ MAX_INVERSE = 1e10
 # Steps of the power method that estimate the norm of an inverse. After three, a start with a share
 # s of the worst direction is short by a factor of s**(1/3) at most.
 POWER_STEPS = 3
-# Rounding in a table of dependencies is cleared only while that leaves a step this accurate.
-CLEARING_ERROR = 1e-3
+# Clearing the rounding from null vectors, and moving along them, must leave a step this accurate.
+STEP_ERROR = 1e-3
+# A move that lengthens a step no more than this costs one digit, and is always allowed.
+MAX_GROWTH = 10
 # A row that is a larger multiple of others than this is left to QR: its null vector is too skewed.
 MAX_ROW_MULTIPLE = 1e3
 # Null vectors are checked in groups whose products hold at most this share of X, or this many.
@@ -37,14 +38,40 @@ class IllConditioned(Exception):
     """A Gram matrix has lost too many digits."""
 
 
-class Pseudoinverse(Protocol):
-    name: str
-    rank: int
-    contraction: float  #: bounds the share of a step that is wrong
-    error: float  #: bounds the rounding in a step's length, relative to the residual's norm
+class Pseudoinverse:
+    """As it stands, that of an X which is empty or all zeros once it is centred."""
+
+    name = "closed form"
+    rank = 0
+    contraction = 0.0  #: bounds the share of a step that is wrong
+    error = 0.0  #: bounds the rounding in a step's length, relative to the residual's norm
+    norm_in_doubt = False  #: whether the norm is least only for columns at unit norm
+    _null: NullSpace | None = None
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
         """For residuals R with correlations C: the steps D, and the norms of the rows of D Z'."""
+        return np.zeros(C.shape), np.zeros(len(C))
+
+    def _set_null_space(
+        self,
+        build: Callable[..., NullSpace],
+        design: Design,
+        units: Floats,
+        spread: float,
+        condition: float,
+    ) -> None:
+        """`spread` is the length of a null vector's product with X, which ought to be zero."""
+        noise = min(spread * condition, STEP_ERROR / condition)
+        self._null = build(noise, design.norms, units)
+        growth = self._null.growth()
+        if not growth <= max(MAX_GROWTH, STEP_ERROR / (spread * condition)):
+            # The least norm lies so far along the null vectors that it would spoil the fit.
+            self._null, self.norm_in_doubt = build(noise, design.norms, 1 / design.norms), True
+        elif growth > 1:
+            self.contraction = min(max(self.contraction, spread * condition * growth), 1.0)
+
+    def _least_norm(self, D: Floats) -> Floats:
+        return D if self._null is None else self._null.project(D)
 
 
 def rank_cutoff(design: Design) -> float:
@@ -52,16 +79,7 @@ def rank_cutoff(design: Design) -> float:
     return design.noise + 4 * EPS * math.sqrt(min(design.matrix.shape))
 
 
-class NoColumns:
-    """For an X that is empty or all zeros, once it is centred."""
-
-    name, rank, contraction, error = "closed form", 0, 0.0, 0.0
-
-    def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
-        return np.zeros(C.shape), np.zeros(len(C))
-
-
-class ColumnCholesky:
+class ColumnCholesky(Pseudoinverse):
     """The normal equations, for tall X."""
 
     name = "Cholesky"
@@ -69,7 +87,7 @@ class ColumnCholesky:
     def __init__(self, targets: Targets, gram: Floats, units: Floats) -> None:
         design, norms = targets.design, targets.design.norms
         self._factor, condition = _factorise(gram)
-        self.rank, self._null = self._factor.rank, None
+        self.rank = self._factor.rank
         self.contraction, self.error = design.noise * condition**2, EPS * condition
 
         def check(V: Floats) -> Floats | None:
@@ -81,16 +99,16 @@ class ColumnCholesky:
         if len(dependent):
             basis = np.flatnonzero(self._factor.pivots)
             table = -(V[:, basis] * norms[basis]).T / norms[dependent]
-            noise = _table_noise(design, condition)
-            self._null = NullSpace(basis, dependent, table, noise, norms, units)
+            build = partial(NullSpace, basis, dependent, table)
+            self._set_null_space(build, design, units, rank_cutoff(design), condition)
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
         half = self._factor.forward(C)
         D = self._factor.backward(half)
-        return D if self._null is None else self._null.project(D), _lengths(half)
+        return self._least_norm(D), _lengths(half)
 
 
-class RowCholesky:
+class RowCholesky(Pseudoinverse):
     """For wide X: a step is a combination of the rows, which is what gives it the least norm."""
 
     name = "Cholesky of the rows"
@@ -122,7 +140,7 @@ class RowCholesky:
         V = _null_vectors(self._factor, gram, check, design, p, weights > 0)[1]
         if np.abs(V).max(initial=0) > MAX_ROW_MULTIPLE:
             raise IllConditioned
-        self._null = as_matrix("V", np.linalg.qr(V.T)[0], HOST)
+        self._unreachable = as_matrix("V", np.linalg.qr(V.T)[0], HOST)
 
     def _combine(self, V: Floats) -> Floats:
         """V @ (sqrt(weights) * Z)."""
@@ -134,11 +152,11 @@ class RowCholesky:
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
         reachable = self._roots * self._targets.design.matrix.space.to_host(R)
-        reachable -= self._null.matmat(self._null.rmatmat(reachable))
+        reachable -= self._unreachable.matmat(self._unreachable.rmatmat(reachable))
         return self._combine(self._factor.solve(reachable)), _lengths(reachable)
 
 
-class PivotedQR:
+class PivotedQR(Pseudoinverse):
     """For any X: R of the columns at unit norm. Refinement stands in for Q, which is not kept."""
 
     name = "pivoted QR"
@@ -150,7 +168,7 @@ class PivotedQR:
         scaled = root[:, live] / design.norms[live]
         _, R, order = linalg.qr(scaled, mode="raw", pivoting=True, overwrite_a=True)
         self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > cutoff))
-        self._basis, dependent, self._null = live[order[:rank]], live[order[rank:]], None
+        self._basis, dependent = live[order[:rank]], live[order[rank:]]
         self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:rank, :rank])
         solve: Callable[..., Floats] = partial(
             linalg.solve_triangular, triangle, check_finite=False
@@ -159,28 +177,22 @@ class PivotedQR:
         condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
         self.contraction, self.error = min(design.noise * condition, 1.0), EPS * condition
         if rank and len(dependent):
-            table = solve(R[:rank, rank:], 0)
-            noise = _table_noise(design, condition, cutoff)
-            self._null = NullSpace(self._basis, dependent, table, noise, design.norms, units)
+            build = partial(NullSpace, self._basis, dependent, solve(R[:rank, rank:], 0))
+            self._set_null_space(build, design, units, cutoff, condition)
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
         half, D = self._solve((C[:, self._basis] / self._norms).T, 1), np.zeros(C.shape)
         D[:, self._basis] = self._solve(half, 0).T / self._norms
-        return D if self._null is None else self._null.project(D), _lengths(half.T)
+        return self._least_norm(D), _lengths(half.T)
 
 
 def _lengths(V: Floats) -> Floats:
     return np.sqrt(HOST.dots(V, V))
 
 
-def _table_noise(design: Design, condition: float, cutoff: float = 0.0) -> float:
-    return min(max(cutoff, rank_cutoff(design)) * condition, CLEARING_ERROR / condition)
-
-
 def _inverse_norm(solve: Callable[[Floats], Floats], size: int) -> float:
     """An estimate of the largest eigenvalue of a symmetric inverse, which is at least 1."""
-    v = np.sin(np.arange(1.0, size + 1) ** 2)  # as good as random, and repeatable
-    length = 1.0
+    v, length = probe(size), 1.0
     for _ in range(POWER_STEPS):
         v = solve(v / length)
         length = max(math.sqrt(HOST.dot(v, v)), 1.0)

@@ -20,7 +20,7 @@ class Refinement:
         self, targets: Targets, correlations: Floats, inverse: Pseudoinverse, tol: float
     ) -> None:
         self._targets, self._inverse, self._tol = targets, inverse, tol
-        self.name, self.rank = inverse.name, inverse.rank
+        self.name, self.rank, self.norm_in_doubt = inverse.name, inverse.rank, inverse.norm_in_doubt
         self.W = np.zeros(correlations.shape)
         self._R, self._C = targets.Y, correlations
         self._D, self._lengths = inverse.step(self._R, self._C)
@@ -38,14 +38,14 @@ class Refinement:
             self._norms, objective = np.sqrt(squares), squares / 2
             sizes = targets.sizes(self.W)
             length = (1 + inverse.contraction) * self._lengths + inverse.error * self._norms
-            self._zero_dual = length >= self._norms
-            gap = (np.minimum(length, self._norms) + EPS * sizes) ** 2 / 2
-            floor = rounding_floor(sizes, targets.norms)
+            floor, rounding = rounding_floor(sizes, targets.norms), EPS * sizes
+            self._zero_dual = self._norms <= np.maximum(length, floor - rounding)
+            gap = (np.where(self._zero_dual, self._norms, length) + rounding) ** 2 / 2
             converged = gap <= self._tol * objective + floor**2 / 2
             # One more step, which needs no pass, would leave only rounding.
-            settled = converged & (inverse.contraction * self._lengths <= EPS * sizes)
+            settled = converged & (inverse.contraction * self._lengths <= rounding)
             moving &= ~settled & (MIN_SHRINKAGE * self._lengths < before)
-            if not moving.any() and inverse.contraction < 1 / MIN_SHRINKAGE and converged.all():
+            if settled.all() and inverse.contraction < 1 / MIN_SHRINKAGE:
                 self.W += self._D
                 self._taken, objective = True, np.maximum(objective - self._lengths**2 / 2, 0)
             yield Standing(objective, gap, converged if not moving.any() else converged & settled)

@@ -17,7 +17,6 @@ from .._methods.matrix_free import MatrixFree
 from .._methods.pseudoinverse import (
     ColumnCholesky,
     IllConditioned,
-    NoColumns,
     PivotedQR,
     Pseudoinverse,
     RowCholesky,
@@ -150,7 +149,7 @@ class LeastSquares:
         survey, design = units.survey, units.survey.design
         gram, survey.gram = survey.gram, None
         if not design.norms.any():
-            return NoColumns()
+            return Pseudoinverse()
         with suppress(IllConditioned):
             if gram is not None:
                 return ColumnCholesky(units.targets, gram, units.columns)
@@ -166,8 +165,10 @@ class LeastSquares:
         solver = self._solver
         for standing in solver.iterate():
             self._standing = standing
-            doubt = isinstance(solver, MatrixFree) and solver.norm_in_doubt
-            yield self._units.step(self._standing, NORM_IN_DOUBT if doubt else None)
+            step = self._units.step(standing)
+            if step.converged and solver.norm_in_doubt:
+                step = step._replace(converged=False, cause=NORM_IN_DOUBT)
+            yield step
 
     def point(self) -> Point:
         solver, rank, substitute = self._solver, self._solver.rank, None
