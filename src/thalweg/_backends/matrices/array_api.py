@@ -101,13 +101,15 @@ class ArrayApiMatrix(Matrix):
             total = total + heavy.T @ block
         return self._host(total)
 
-    def row_gram(self) -> Floats:
-        return self._host(sum(block @ block.T for block in self._column_blocks()))
+    def row_gram(self, factors: Floats | None = None) -> Floats:
+        blocks = self._column_blocks(factors)
+        return self._host(sum(weighted(block, part) @ block.T for block, part in blocks))
 
-    def _column_blocks(self) -> Iterator[Array]:
+    def _column_blocks(self, factors: Floats | None) -> Iterator[tuple[Array, Array | None]]:
         count = min(len(self.row_ranges()), max(self.shape[1], 1))
         for columns in np.array_split(np.arange(self.shape[1]), count):
-            yield self.take(columns).rows(0, self.shape[0])
+            part = None if factors is None else self.space.asarray(factors[columns])
+            yield self.take(columns).rows(0, self.shape[0]), part
 
     def max_abs(self) -> Floats:
         xp = self.space.xp

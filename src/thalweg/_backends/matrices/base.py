@@ -94,8 +94,8 @@ class Matrix(ABC):
         """X[:, start:].T @ diag(weights) @ X, C-contiguous."""
 
     @abstractmethod
-    def row_gram(self) -> Floats:
-        """X @ X.T."""
+    def row_gram(self, factors: Floats | None = None) -> Floats:
+        """X @ diag(factors) @ X.T, for factors of at least 0."""
 
     @abstractmethod
     def max_abs(self) -> Floats:

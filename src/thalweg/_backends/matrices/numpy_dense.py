@@ -74,10 +74,10 @@ class NumpyMatrix(ArrayApiMatrix):
             return super().root(weights, mean)
         return _kernels.qr.triangle(self._X, self._columns, self.shift, weights, mean)
 
-    def row_gram(self) -> Floats:
-        plain = self._columns is None and not self.shift.any()
-        blocks, zeros = [self._X] if plain else self._column_blocks(), np.zeros(self.shape[0])
-        grams = (_kernels.gram.gram(block.T, None, zeros, None, 0, None) for block in blocks)
+    def row_gram(self, factors: Floats | None = None) -> Floats:
+        plain, zeros = self._columns is None and not self.shift.any(), np.zeros(self.shape[0])
+        blocks = [(self._X, factors)] if plain else self._column_blocks(factors)
+        grams = (_kernels.gram.gram(block.T, None, zeros, part, 0, None) for block, part in blocks)
         return reduce(iadd, grams)
 
     def row_squares(self, factors: Floats) -> Floats:

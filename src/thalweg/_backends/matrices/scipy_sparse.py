@@ -72,8 +72,8 @@ class SparseMatrix(Matrix):
         s = np.ones(self.shape[0]) if weights is None else weights
         return (self._X[:, start:].T @ sp.diags_array(s) @ self._X).toarray(order="C")
 
-    def row_gram(self) -> Floats:
-        return type(self)(self._X.T).gram(None)
+    def row_gram(self, factors: Floats | None = None) -> Floats:
+        return type(self)(self._X.T).gram(factors)
 
     def max_abs(self) -> Floats:
         return self._host(self._with(np.abs(self._X.data)).max(axis=0).toarray()).ravel()
