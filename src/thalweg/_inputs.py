@@ -104,16 +104,16 @@ def penalty_weights(value: Any, data: Data) -> Floats:
     return weights
 
 
-def initial_coef(init: Any, data: Data) -> Floats:
-    """The coefficients in `init`, which is an earlier result or an array."""
+def initial_coef(init: Any, data: Data, solves: int = 0) -> Floats:
+    """The coefficients in `init`, an earlier result or an array: one set, or one for each solve."""
     frames.check_same_order(X=data.feature_names, init=getattr(init, "feature_names", None))
     value = getattr(init, "coef", init)
-    if data.y.ndim == 1:
+    if data.y.ndim == 1 and not (solves and np.ndim(value) == 2):
         coef = _feature_vector("init", value, data)
     else:
         frames.check_same_order(X=data.feature_names, init=frames.index(value))
         coef = np.array(real_array("init", value, HOST), dtype=np.float64)
-        shape = (data.X.shape[1], data.y.shape[1])
+        shape = (data.X.shape[1], solves or data.y.shape[1])
         if coef.shape != shape:
             raise ValueError(f"init must have shape {shape}, but its shape is {coef.shape}")
     _require("init", coef, np.isfinite(coef), "finite", HOST)

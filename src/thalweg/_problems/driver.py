@@ -60,6 +60,10 @@ class PathProblem(Problem, Protocol):
         """Go to the top of the path, and return its lam."""
 
 
+class QuantileProblem(Problem, Protocol):
+    def set_quantile(self, quantile: float) -> None: ...
+
+
 @dataclass(frozen=True)
 class Call:
     """The arguments that all convex problems share, as the caller gave them."""
@@ -144,46 +148,81 @@ def solve_path(
     """A path, from its largest lam down. `build` is also told how many solves to expect."""
     grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else _inputs.lams(lams)
     with call.monitor(name) as monitor, call.checked() as (data, tol):
-        coefs = np.zeros((len(grid), data.X.shape[1]), data.dtype)
+        series = _Series(name, "lam", len(grid), data, tol, monitor)
         problem = build(data, tol, len(grid))
         if lams is None:
             top = problem.lam_max()
             grid = top * grid if top else np.zeros(1)
         problem.start(call.start(data), float(grid.max()))
-
-        rows, misses = {}, []
         for k in np.argsort(-grid, kind="stable").tolist():
-            for n_iter, step in enumerate(problem.iterate(float(grid[k])), 1):
-                if not monitor.proceed(n_iter, step.objective, step.gap):
-                    break
-            point = problem.point()
-            coefs[k], rows[k] = point.coef, (point.intercept, point.objective, point.gap, n_iter)
-            monitor.record(point.objective, point.gap, len(rows) / len(grid))
-            if not step.converged:
-                subject = f"{name} at lam={grid[k]:.6g}"
-                misses.append((_shortfall(subject, point, tol), n_iter, step.cause))
-            elif monitor.interrupted and len(rows) < len(grid):
-                misses.append((f"{name} ended at lam={grid[k]:.6g}.", n_iter, None))
+            series.add(problem, float(grid[k]), grid, k)
             if monitor.interrupted:
                 break
-        if misses:
-            monitor.warn(*misses[-1 if monitor.interrupted else 0])
+        return series.result(problem, grid)
 
-        reached = sorted(rows)
-        intercepts, objectives, gaps, n_iters = np.array([rows[k] for k in reached]).T.copy()
+
+def solve_quantiles(
+    name: str, build: Callable[[Data, float], QuantileProblem], call: Call, lam: Any, grid: Floats
+) -> Fit:
+    """One solve for each quantile, from the lowest up. `init` may have a column for each."""
+    lam = _inputs.non_negative("lam", lam)
+    with call.monitor(name) as monitor, call.checked() as (data, tol):
+        series, duals = _Series(name, "quantile", len(grid), data, tol, monitor), {}
+        problem = build(data, tol)
+        start = None if call.init is None else _inputs.initial_coef(call.init, data, len(grid))
+        for k in np.argsort(grid, kind="stable").tolist():
+            problem.set_quantile(float(grid[k]))
+            problem.start(start if start is None or start.ndim == 1 else start[:, k], lam)
+            series.add(problem, lam, grid, k)
+            duals[k] = problem.dual()
+            if monitor.interrupted:
+                break
+        dual = data.X.space.xp.stack([duals[k] for k in sorted(duals)], axis=1)
+        return series.result(problem, grid, lam=lam, dual=data.export(dual))
+
+
+class _Series:
+    """Solves that differ in one field of `Fit`, which are gathered along a trailing axis."""
+
+    def __init__(
+        self, name: str, field: str, count: int, data: Data, tol: float, monitor: Monitor
+    ) -> None:
+        self._name, self._field, self._data, self._tol = name, field, data, tol
+        self._monitor, self._coefs = monitor, np.zeros((count, data.X.shape[1]), data.dtype)
+        self._rows: dict[int, tuple[float, float, float, int]] = {}
+        self._misses: list[tuple[str, int, str | None]] = []
+
+    def add(self, problem: Problem, lam: float, grid: Floats, k: int) -> None:
+        monitor, rows, place = self._monitor, self._rows, f"at {self._field}={grid[k]:.6g}"
+        for n_iter, step in enumerate(problem.iterate(lam), 1):
+            if not monitor.proceed(n_iter, step.objective, step.gap):
+                break
+        self._last = point = problem.point()
+        self._coefs[k], rows[k] = point.coef, (point.intercept, point.objective, point.gap, n_iter)
+        monitor.record(point.objective, point.gap, len(rows) / len(grid))
+        if not step.converged:
+            shortfall = _shortfall(f"{self._name} {place}", point, self._tol)
+            self._misses.append((shortfall, n_iter, step.cause))
+        elif monitor.interrupted and len(rows) < len(grid):
+            self._misses.append((f"{self._name} ended {place}.", n_iter, None))
+
+    def result(self, problem: Problem, grid: Floats, **fields: Any) -> Fit:
+        monitor, data, coefs, reached = self._monitor, self._data, self._coefs, sorted(self._rows)
+        if self._misses:
+            monitor.warn(*self._misses[-1 if monitor.interrupted else 0])
+        intercepts, objectives, gaps, n_iters = np.array([self._rows[k] for k in reached]).T.copy()
         return Fit(
-            problem=name,
-            coef=data.export((coefs if len(rows) == len(coefs) else coefs[reached]).T),
+            problem=self._name,
+            coef=data.export((coefs if len(reached) == len(coefs) else coefs[reached]).T),
             intercept=data.export(intercepts.astype(data.dtype)),
             objective=objectives,
             gap=gaps,
-            lam=grid[reached],
-            converged=not misses,
+            converged=not self._misses,
             n_iter=n_iters.astype(int),
             method=problem.method,
             history=monitor.history(),
             feature_names=data.feature_names,
-            **point.fields,
+            **{**self._last.fields, **fields, self._field: grid[reached]},
         )
 
 
