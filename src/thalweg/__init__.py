@@ -5,12 +5,14 @@ from ._backends.dispatch import use_backend
 from ._config import show_config
 from ._problems.ajd import ajd
 from ._problems.amari import amari_distance
+from ._problems.huber import huber_l2
 from ._problems.ica import ica
 from ._problems.lam_max import lam_max
 from ._problems.lasso import lasso, lasso_path
 from ._problems.logistic import logistic_l1, logistic_l1_path, logistic_l2
 from ._problems.nnls import nnls
 from ._problems.ols import ols
+from ._problems.quantile import quantile_l1, quantile_l1_path
 from ._results import ConvergenceWarning, Fit, History
 from ._separation import Separation
 
@@ -21,6 +23,7 @@ __all__ = [
     "Separation",
     "ajd",
     "amari_distance",
+    "huber_l2",
     "ica",
     "lam_max",
     "lasso",
@@ -31,6 +34,8 @@ __all__ = [
     "losses",
     "nnls",
     "ols",
+    "quantile_l1",
+    "quantile_l1_path",
     "show_config",
     "use_backend",
 ]

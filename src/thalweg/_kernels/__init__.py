@@ -15,6 +15,7 @@ from . import thalweg_runtime, threads
 if TYPE_CHECKING:
     from . import active_set as active_set
     from . import ajd as ajd
+    from . import clipping as clipping
     from . import dense as dense
     from . import dual_sweep as dual_sweep
     from . import factor as factor
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from . import qr as qr
     from . import quantile_huber as quantile_huber
     from . import relative as relative
+    from . import simplex as simplex
     from . import sparse as sparse
 
 # Level: the suffix of its builds, and the x86-64 level that they need.

@@ -44,6 +44,7 @@ endif
 kernels = [
   'active_set',
   'ajd',
+  'clipping',
   'dense',
   'dual_sweep',
   'factor',
@@ -57,6 +58,7 @@ kernels = [
   'qr',
   'quantile_huber',
   'relative',
+  'simplex',
   'sparse',
 ]
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from .lasso import lasso, lasso_lam_max
 from .logistic import logistic_l1, logistic_l1_lam_max
+from .quantile import quantile_l1, quantile_l1_lam_max
 
 _LAM_MAX: dict[Callable[..., Any], Callable[..., float]] = {
     lasso: lasso_lam_max,
     logistic_l1: logistic_l1_lam_max,
+    quantile_l1: quantile_l1_lam_max,
 }
 # These change how a solve runs but not its answer, so one set of options can serve both calls.
 _CONTROLS = ("tol", "max_iter", "init", "callback", "verbose")
@@ -20,7 +22,7 @@ def lam_max(solver: Callable[..., Any], X: Any, y: Any, **options: Any) -> float
     Parameters
     ----------
     solver : function
-        `thalweg.lasso` or `thalweg.logistic_l1`.
+        `thalweg.lasso`, `thalweg.logistic_l1` or `thalweg.quantile_l1`.
     X, y, **options
         As for the solver.
 

@@ -1,0 +1,150 @@
+"""Passes over the residuals of a Huber loss. `_backends/clipping.py` has the formulas."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport copysign, fabs
+
+from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.vectors cimport ceil_div, dot
+
+cnp.import_array()
+
+cdef enum:
+    # Rows whose intermediate values stay in the first-level cache, and rows in one task.
+    BLOCK = 256
+    TASK_ROWS = 8192
+    SUMS = 7
+
+cdef double NANOSECONDS_PER_ROW = 0.7
+cdef double ONES[BLOCK]
+cdef double ZEROS[BLOCK]
+cdef Py_ssize_t row
+for row in range(BLOCK):
+    ONES[row] = 1
+
+cdef struct Job:
+    Py_ssize_t n
+    const double* residual
+    const double* change
+    const double* weights
+    const double* sharpness
+    const double* guess
+    double time, width, limit, tilt, least_slack
+    double* out
+    double* curvature
+
+
+cdef inline const double* part(
+    const double* x, Py_ssize_t top, const double* absent
+) noexcept nogil:
+    return absent if x == NULL else x + top
+
+
+cdef void sums_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef double inner[BLOCK]
+    cdef double heavy[BLOCK]
+    cdef double pulled[BLOCK]
+    cdef double outer[BLOCK]
+    cdef double signed_[BLOCK]
+    cdef double moved[BLOCK]
+    cdef double rate[BLOCK]
+    cdef double* out = job.out + index * SUMS
+    cdef double e, weight, time = job.time, bound = job.limit
+    cdef const double* r
+    cdef const double* z
+    cdef const double* s
+    cdef const double* k
+    cdef Py_ssize_t i, n, top = index * TASK_ROWS
+    while top < min((index + 1) * TASK_ROWS, job.n):
+        n = min(BLOCK, job.n - top)
+        r, z, s = job.residual + top, part(job.change, top, ZEROS), part(job.weights, top, ONES)
+        k = part(job.sharpness, top, ONES)
+        for i in range(n):
+            e, rate[i], weight = k[i] * (r[i] - time * z[i]), k[i] * z[i], s[i] / k[i]
+            inner[i] = weight if fabs(e) <= bound else 0
+            outer[i] = weight - inner[i]
+            moved[i], heavy[i], pulled[i] = e, inner[i] * e, inner[i] * rate[i]
+            signed_[i] = copysign(outer[i], e)
+        out[0] += dot(inner, ONES, n)
+        out[1] += dot(outer, ONES, n)
+        out[2] += dot(heavy, moved, n)
+        out[3] += dot(signed_, moved, n)
+        if job.change != NULL:
+            out[4] += dot(heavy, rate, n)
+            out[5] += dot(pulled, rate, n)
+            out[6] += dot(signed_, rate, n)
+        top += BLOCK
+
+
+def sums(
+    cnp.ndarray residual,
+    cnp.ndarray weights,
+    cnp.ndarray sharpness,
+    double bound,
+    cnp.ndarray change,
+    double time,
+):
+    cdef Job job
+    job.sharpness = doubles(sharpness)
+    job.n, job.residual, job.change = len(residual), doubles(residual), doubles(change)
+    job.weights, job.time, job.limit = doubles(weights), time, bound
+    cdef Py_ssize_t tasks = ceil_div(job.n, TASK_ROWS)
+    out = np.zeros((tasks, SUMS))
+    job.out = doubles(out)
+    with nogil:
+        run(sums_task, &job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
+    return (out[0] if tasks == 1 else out.sum(axis=0)).tolist()
+
+
+cdef void linearise_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef double dual[BLOCK]
+    cdef double curvature[BLOCK]
+    cdef double e, slack, share, inverse = 1 / job.width, limit = job.limit, tilt = job.tilt
+    cdef double least = job.least_slack, remembered = job.guess != NULL
+    cdef const double* r
+    cdef const double* guess
+    cdef const double* s
+    cdef const double* k
+    cdef Py_ssize_t i, n, top = index * TASK_ROWS
+    while top < min((index + 1) * TASK_ROWS, job.n):
+        n = min(BLOCK, job.n - top)
+        r, s = job.residual + top, part(job.weights, top, ONES)
+        guess, k = part(job.guess, top, ZEROS), part(job.sharpness, top, ONES)
+        for i in range(n):
+            e = r[i] * k[i] * inverse
+            slack = remembered * (s[i] * limit - copysign(1, e) * (guess[i] - s[i] * tilt))
+            share = min(min(slack, 2 * limit * s[i]) / fabs(e), s[i])
+            share = share if slack > least * s[i] else 0
+            dual[i] = s[i] * (max(min(e, limit), -limit) + tilt)
+            curvature[i] = k[i] * (s[i] if fabs(e) <= limit else share)
+        for i in range(n):
+            job.out[top + i] = dual[i]
+        for i in range(n):
+            job.curvature[top + i] = curvature[i]
+        top += BLOCK
+
+
+def linearise(
+    cnp.ndarray residual,
+    cnp.ndarray weights,
+    cnp.ndarray sharpness,
+    cnp.ndarray guess,
+    double width,
+    double limit,
+    double tilt,
+    double least_slack,
+):
+    cdef Job job
+    job.n, job.residual, job.guess = len(residual), doubles(residual), doubles(guess)
+    job.weights, job.width, job.limit = doubles(weights), width, limit
+    job.sharpness, job.tilt, job.least_slack = doubles(sharpness), tilt, least_slack
+    dual, curvature = np.empty(job.n), np.empty(job.n)
+    job.out, job.curvature = doubles(dual), doubles(curvature)
+    cdef Py_ssize_t tasks = ceil_div(job.n, TASK_ROWS)
+    with nogil:
+        run(linearise_task, &job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
+    return dual, curvature

@@ -1,0 +1,224 @@
+"""The outer loop of a quantile fit: come close, solve exactly on a band of rows, and check all."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from .._backends.dispatch import HOST
+from .._backends.matrices import weighted
+from .._typing import Array, Floats
+from .design import Design
+from .quantile_band import WHOLE, Band
+from .quantile_loss import MIN_SPARE, STEP_ENTRIES, QuantileLoss
+from .quantile_smoothing import approach, approach_from_inside
+from .smoothed_loss import ROUNDINGS
+
+# A sample that is solved first has at least this many rows for each column, and so many in all.
+SAMPLE_PER_COLUMN, MIN_SAMPLE = 30, 1000
+# It has one row in at least this many. It grows as n**(2/3), as Portnoy and Koenker's does.
+MIN_STRIDE = 6
+# Noise alone frees a coefficient in a sample if its penalty is under this many norms of its column.
+NOISE_NORMS = 3
+# Rounds without a better bound on either side before the solve is given up.
+PATIENCE = 4
+
+dot = HOST.dot
+
+
+class Vertex(NamedTuple):
+    coef: Floats
+    intercept: float
+    residual: Array
+    objective: float
+
+
+class VertexSearch:
+    """Minimises sum(weights * max(q * r, (q - 1) * r)) + sum(penalty * abs(w)).
+
+    It keeps its latest vertex from one penalty or quantile to the next.
+    """
+
+    best: Vertex
+    bound: float  #: the value of the dual problem at `dual`
+    dual: Array
+
+    def __init__(self, design: Design, y: Array, quantile: float, tol: float) -> None:
+        self.loss, self._tol = QuantileLoss(design, y, 0.5, quantile - 0.5), tol
+        self.band = Band(self.loss, quantile)
+        self._sample: QuantileLoss | None = None
+        self._warm = False  # whether the present point is likely to be near the answer
+        self.method = "simplex"
+
+    @property
+    def quantile(self) -> float:
+        return self.band.quantile
+
+    def set_quantile(self, quantile: float) -> None:
+        self.band.quantile, self.loss.tilt = quantile, quantile - 0.5
+        self._warm = self.loss.correlated = False
+
+    def start_from(self, coef: Floats, penalty: Floats) -> None:
+        """Move to `coef`, unless that is no better than zero."""
+        loss, zeros = self.loss, np.zeros_like(coef)
+        loss.recentre(zeros)
+        before = self._vertex(penalty).objective
+        loss.recentre(coef)
+        self._warm, loss.correlated = self._vertex(penalty).objective < before, False
+        self.band.basis = self.band.basis[:0]
+        if not self._warm:
+            loss.recentre(zeros)
+
+    def iterate(self, penalty: Floats) -> Iterator[tuple[float, float, bool]]:
+        """The best objective, its gap and whether that suffices, after each round."""
+        loss, band = self.loss, self.band
+        if loss.y_size:
+            self._prepare(penalty)
+        self.best, self.bound = self._vertex(penalty), 0.0
+        self.dual, self._warm = loss.space.xp.zeros_like(loss.y), True
+        if not loss.y_size:  # zero fits every row, and no rounding error could be excused
+            yield 0.0, 0.0, True
+            return
+        growth, idle, kept, at_vertex = 1, 0, band.basis, False
+        while idle < PATIENCE:
+            size = int(np.count_nonzero(loss.coef))
+            rows = band.choose(kept, growth * loss.band_size(size))
+            columns = loss.working_columns(penalty, self._spare(size, len(rows)) << idle)
+            band.solve(rows, columns, penalty)
+            vertex, strays = self._vertex(penalty), band.strays(rows)
+            bound, factor = self._bound(penalty)
+
+            rounding = self.rounding()
+            gain = max(self.best.objective - vertex.objective, bound - self.bound)
+            idle = 0 if gain > rounding else idle + 1
+            if bound >= self.bound:
+                self.bound, self.dual = bound, loss.dual if factor == 1 else factor * loss.dual
+            if vertex.objective <= self.best.objective + rounding or self._close(vertex):
+                self.best, at_vertex = vertex, True
+            # The optimal vertex is worth the last few rounds, as tables are compared with it.
+            optimal = (
+                factor == band.shrinkage > 1 - self._tol and not len(strays)
+            ) or self.best.objective <= ROUNDINGS * rounding
+            done = at_vertex and self._close(self.best) and (optimal or idle > 1)
+            yield self.best.objective, self._gap(self.best), done
+            if done:
+                return
+            kept = np.union1d(rows, strays) if len(strays) else band.basis
+            if len(strays) > len(rows) / 2:
+                # The band was too narrow to hold the fit, so its vertex says little.
+                self._retreat(penalty, 4 * growth * len(rows), first=growth == 1)
+                growth, idle, kept = 2 * growth, 0, band.basis
+
+    def rounding(self) -> float:
+        steepest = max(self.quantile, 1 - self.quantile)
+        return self.loss.rounding(self.best.coef, self.best.intercept) * steepest
+
+    def value(self, residual: Array) -> float:
+        """The loss at these residuals."""
+        xp, terms = self.loss.space.xp, self.quantile * residual
+        terms = xp.maximum(terms, (self.quantile - 1) * residual)
+        return float(xp.sum(weighted(terms, self.loss.design.weights)))
+
+    def slack(self) -> Floats:
+        """The rounding error of each correlation."""
+        design = self.loss.design
+        return design.noise * math.sqrt(design.total) / 2 * design.reach
+
+    def _spare(self, size: int, rows: int) -> int:
+        """How many columns a round gets besides the support."""
+        # With a pivot for each of the support, so many entries cost about as much as another round.
+        entries = (self.loss.design.matrix.entries + STEP_ENTRIES) / max(size, 2 * MIN_SPARE)
+        # Before a round on part of the rows, Newton steps have nearly found the support.
+        growth = size // (2 if rows == self.loss.count else 8)
+        return int(max(MIN_SPARE, growth, entries / max(rows, MIN_SPARE)))
+
+    def _gap(self, vertex: Vertex) -> float:
+        return abs(vertex.objective - self.bound) + self.rounding()
+
+    def _close(self, vertex: Vertex) -> bool:
+        return self._gap(vertex) <= self._tol * vertex.objective + ROUNDINGS * self.rounding()
+
+    def _vertex(self, penalty: Floats) -> Vertex:
+        loss, support = self.loss, np.flatnonzero(self.loss.coef)
+        objective = self.value(loss.residual) + dot(penalty[support], np.abs(loss.coef[support]))
+        return Vertex(loss.coef, loss.intercept, loss.residual, objective)
+
+    def _bound(self, penalty: Floats) -> tuple[float, float]:
+        """The dual value once the dual point is scaled to be feasible, and the factor."""
+        loss, design = self.loss, self.loss.design
+        pull = np.abs(loss.correlation)
+        over = pull > penalty + self.slack()
+        factor = float(np.min(penalty[over] / pull[over], initial=self.band.shrinkage))
+        if not abs(loss.imbalance) <= design.noise * design.total:
+            factor = 0.0
+        # dual @ y, without the cancellation, and less what rounding in a constraint could be worth.
+        value = loss.space.dot(loss.dual, loss.residual) + dot(loss.correlation, loss.coef)
+        return factor * value - dot(
+            np.maximum(factor * pull - penalty, 0), np.abs(loss.coef)
+        ), factor
+
+    def _prepare(self, penalty: Floats) -> None:
+        """Come near enough to the answer for a band of rows to hold it, and set a dual point."""
+        loss = self.loss
+        size = int(np.count_nonzero((penalty == 0) | (loss.coef != 0)))
+        band = loss.band_size(size if self._warm else size + MIN_SPARE)
+        if band >= WHOLE * loss.count:
+            if not (self._warm or len(self.band.basis)):
+                loss.recentre(loss.coef)
+            if not loss.correlated:  # at a width of almost zero
+                loss.width = math.ulp(0.0) ** 0.5
+                loss.linearise()
+            return
+        self.method, self.band.basis = "smoothing and simplex", self.band.basis[:0]
+        loss.widen_by_leverage()
+        tied = False
+        if self._warm:
+            loss.set_width(band)
+        else:
+            tied = self._start_cold(penalty)
+        if approach(loss, penalty, tied=tied):
+            loss.linearise()
+        else:
+            self._go_inside(penalty)
+
+    def _start_cold(self, penalty: Floats) -> bool:
+        """Set a point and a width, from a sample if there are rows to spare. Say if it had ties."""
+        loss, (n, p) = self.loss, self.loss.design.matrix.shape
+        noisy = int(np.count_nonzero(penalty < NOISE_NORMS * loss.design.reach))
+        size = min(noisy + 2 * MIN_SPARE, p) + 1
+        stride = loss.count // max(SAMPLE_PER_COLUMN * size, MIN_SAMPLE)
+        stride = min(stride, int(max(n ** (1 / 3) / 2, 2 * MIN_STRIDE)))
+        if self._sample is None and stride >= MIN_STRIDE:
+            self._sample = loss.sample(stride)
+        if (part := self._sample) is None:
+            loss.recentre(loss.coef)
+            loss.set_width(loss.count)
+            return False
+        part.tilt, part.correlated = loss.tilt, False
+        part.widen_by_leverage()
+        part.recentre(np.where(np.isinf(penalty), 0, part.coef))
+        part.set_width(part.count)
+        # The sample's fit leaves about this share of the rows on the wrong side.
+        doubt = math.sqrt(size / part.count)
+        approach(part, penalty * (part.design.total / loss.design.total), 3 * doubt * part.count)
+        loss.move_to(part.coef, part.intercept)
+        loss.set_width(1.5 * doubt * loss.count)
+        loss.width = part.width if part.tied else loss.width
+        return part.tied
+
+    def _retreat(self, penalty: Floats, inliers: int, first: bool) -> None:
+        """Come close again from the best point: by Newton steps once more, then from inside."""
+        loss = self.loss
+        loss.move_to(self.best.coef, self.best.intercept)
+        self.band.basis = self.band.basis[:0]
+        loss.set_width(inliers)
+        if first and "interior" not in self.method and approach(loss, penalty):
+            loss.linearise()
+        else:
+            loss.linearise()
+            self._go_inside(penalty)
+
+    def _go_inside(self, penalty: Floats) -> None:
+        self.method = "interior point and simplex"
+        approach_from_inside(self.loss, penalty)

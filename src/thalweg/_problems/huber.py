@@ -1,0 +1,148 @@
+"""Huber regression with a ridge penalty, jointly with its scale."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from .. import _inputs
+from .._methods.huber_descent import HuberDescent
+from .._methods.smoothed_loss import SmoothedLoss
+from .._results import Fit
+from .._typing import Array, Floats
+from .driver import Call, Point, Step, solve
+from .monitor import Callback
+from .robust_units import RobustUnits
+
+# A ridge this many times a column's squares, for each unit of y, leaves it no visible effect.
+OVERWHELMING = 1e60
+# No row is an outlier at this epsilon, and the square of a far larger one would overflow.
+MAX_EPSILON = 1e50
+
+
+def huber_l2(
+    X: Any,
+    y: Any,
+    lam: float,
+    *,
+    epsilon: float = 1.35,
+    fit_intercept: bool = False,
+    sample_weight: Any = None,
+    penalty_weights: Any = None,
+    tol: float | None = None,
+    max_iter: int | None = None,
+    init: Any = None,
+    callback: Callback | None = None,
+    verbose: bool = False,
+) -> Fit:
+    """Huber regression with a ridge penalty and a fitted scale, and a proof of the answer.
+
+    With sample weights s, penalty weights f and r = y - X @ w - b, it minimises over w, b and
+    sigma >= 0::
+
+        P = sum(s * sigma * (1 + H(r / sigma))) + lam * sum(f * w**2)
+
+    H(t) is t**2 if abs(t) < epsilon, and otherwise 2 * epsilon * abs(t) - epsilon**2. At sigma = 0
+    each term is its limit, 2 * epsilon * s * abs(r). The dual problem maximises over u::
+
+        D = u @ y - sum((X.T @ u)**2 / (4 * lam * f)),
+        with abs(u) <= 2 * epsilon * s and sum(u**2 / s) <= 4 * sum(s)
+
+    An intercept adds the constraint sum(u) = 0, and a free column x adds x @ u = 0. The solve stops
+    when the gap P - D is at most `tol` times P, or as small as the rounding of the residuals.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or data frame of shape (n, p)
+        In any units. It is never changed, and sparse X is never made dense.
+    y : array of shape (n,)
+    lam : float
+        At least 0. It is scikit-learn's alpha.
+    epsilon : float
+        Above 0. Residuals beyond epsilon * sigma are outliers. At 1 or less, sigma is always 0.
+    fit_intercept, sample_weight, penalty_weights, tol, max_iter, init, callback, verbose
+        As for `lasso`.
+
+    Returns
+    -------
+    Fit
+        Its `scale` is sigma, and its `dual` is u.
+
+    Warns
+    -----
+    ConvergenceWarning
+        If `tol` was not reached. The result is then the best point found, with its true gap.
+
+    Examples
+    --------
+    >>> import thalweg as tw
+    >>> fit = tw.huber_l2([[1], [2], [3], [4], [5]], [2, 4, 60, 8, 10], 0.0)
+    >>> fit.coef.round(6), fit.scale
+    (array([2.]), 0.0)
+    """
+    epsilon = _inputs.non_negative("epsilon", epsilon)
+    if epsilon == 0:
+        raise ValueError("epsilon must be above 0, not 0")
+    build = partial(
+        _ScaledHuber,
+        epsilon=min(epsilon, MAX_EPSILON),
+        fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
+        penalty_weights=penalty_weights,
+    )
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
+    return solve("huber_l2", build, call, lam)
+
+
+class _ScaledHuber:
+    """The solver's objective is half the caller's, in its own units. It never sees held columns."""
+
+    def __init__(
+        self,
+        data: _inputs.Data,
+        tol: float,
+        *,
+        epsilon: float,
+        fit_intercept: bool,
+        penalty_weights: Any,
+    ) -> None:
+        self._backend, self._tol, self._epsilon = data.X.name, tol, epsilon
+        self._factors = _inputs.penalty_weights(penalty_weights, data)
+        self._units = RobustUnits(data, fit_intercept)
+        self._unit = 2 * self._units.y * self._units.weight
+
+    @property
+    def method(self) -> str:
+        return f"{self._descent.method} ({self._backend})"
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        units, design = self._units, self._units.design
+        ridge = lam / units.weight * self._factors * units.coef / units.columns
+        ridge[(self._factors == 0) | (lam == 0)] = 0
+        size = float(design.matrix.space.xp.max(abs(units.target)))
+        held = np.isinf(self._factors) | ~(ridge * size < OVERWHELMING * design.norms**2)
+        self._columns = np.flatnonzero(~held)
+        design = design.take(self._columns) if held.any() else design
+        loss = SmoothedLoss(design, units.target, self._epsilon)
+        self._descent = HuberDescent(loss, ridge[self._columns], self._tol)
+        if coef is not None:
+            self._descent.start_from((coef / units.coef)[self._columns])
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        for objective, gap, converged in self._descent.iterate():
+            yield Step(objective * self._unit, gap * self._unit, converged)
+
+    def point(self) -> Point:
+        """The best estimate. What rounding it costs is added to its objective and to its gap."""
+        descent, best = self._descent, self._descent.best
+        spread = best.objective / self._units.design.total
+        coef, intercept, w, residual = self._units.exported(
+            descent.loss, *best[:3], spread, self._columns
+        )
+        objective = descent.estimate(w, best.intercept, residual, best.scale).objective
+        gap = abs(objective - descent.bound) + descent.rounding()
+        fields = {"scale": best.scale * self._units.y}
+        return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
+
+    def dual(self) -> Array:
+        return self._descent.dual * (2 * self._units.weight)

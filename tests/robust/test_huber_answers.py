@@ -1,0 +1,172 @@
+"""Huber fits against scikit-learn, closed forms, optimality conditions and their dual points."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from robust_checks import HuberJudge, categories, problem
+from sklearn.linear_model import HuberRegressor
+
+import thalweg as tw
+
+
+def solved(X, y, lam, **options):
+    fit = tw.huber_l2(X, y, lam, **options)
+    HuberJudge(X, y, lam, **options).check(fit)
+    return fit
+
+
+@pytest.mark.parametrize("shape", [(200, 5), (30, 20), (20, 80), (1000, 10)])
+@pytest.mark.parametrize(("lam", "epsilon"), [(0.0, 1.35), (30.0, 1.35), (1.0, 0.8)])
+def test_dual_point_proves_the_fit(backend, rng, shape, lam, epsilon):
+    X, y = problem(rng, *shape)
+    weights, factors = rng.integers(0, 4, shape[0]), rng.choice([0, 1, 1, 1, 3, np.inf], shape[1])
+    options = {"epsilon": epsilon, "fit_intercept": True, "penalty_weights": factors}
+    arrays = backend.array(X), backend.array(y)
+    fit = tw.huber_l2(*arrays, lam, sample_weight=backend.array(weights), **options)
+    HuberJudge(X, y, lam, sample_weight=weights, **options).check(fit, backend.numpy)
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, sp.csc_array])
+def test_tall_with_a_sample_and_an_updated_gram_matrix(rng, form):
+    X, y = problem(rng, 8000, 110, density=0.3)
+    assert solved(form(X), y, 1.0, fit_intercept=True).n_iter < 8
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_matches_scikit_learn(level, rng, fit_intercept):
+    (X, y), weights = problem(rng, 400, 6), rng.uniform(0.5, 2, 400)
+    peer = HuberRegressor(alpha=3.0, fit_intercept=fit_intercept, tol=1e-10, max_iter=1000)
+    peer.fit(X, y, weights)
+    fit = solved(X, y, 3.0, fit_intercept=fit_intercept, sample_weight=weights)
+    np.testing.assert_allclose(fit.coef, peer.coef_, atol=1e-4)
+    assert fit.scale == pytest.approx(peer.scale_, rel=1e-4)
+    clipped = np.clip((y - fit.predict(X)) / fit.scale, -1.35, 1.35)
+    assert np.average(clipped**2, weights=weights) == pytest.approx(1, abs=1e-10)
+
+
+@pytest.mark.parametrize("epsilon", [1e3, 1e200])
+def test_large_epsilon_is_least_squares(rng, epsilon):
+    X, y = problem(rng, 100, 4)
+    fit = tw.huber_l2(X, y, 0.0, epsilon=epsilon)
+    coef, squares = np.linalg.lstsq(X, y)[:2]
+    np.testing.assert_allclose(fit.coef, coef, rtol=1e-7)
+    assert fit.scale == pytest.approx(np.sqrt(squares[0] / 100))
+
+
+@pytest.mark.parametrize("epsilon", [1e-6, 1.0])
+def test_small_epsilon_is_median_regression(rng, epsilon):
+    X, y = problem(rng, 301, 4)
+    fit = solved(X, y, 0.0, epsilon=epsilon, fit_intercept=True)
+    median = tw.quantile_l1(X, y, 0.0, fit_intercept=True)
+    assert fit.scale == 0
+    assert fit.objective == pytest.approx(4 * epsilon * 301 * median.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("form", [np.array, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("lam", [1e-6, 1.0])
+def test_wide_data_is_interpolated_with_the_least_norm(rng, form, lam):
+    X, y = problem(rng, 30, 600)
+    fit = solved(form(X), y, lam, fit_intercept=True)
+    assert fit.scale == 0
+    np.testing.assert_allclose(fit.coef, np.linalg.pinv(X - X.mean(axis=0), 1e-10) @ y, atol=1e-8)
+
+
+@pytest.mark.parametrize("n", [100, 20_000])
+@pytest.mark.parametrize(("lam", "outliers"), [(0.0, 0.1), (1e-4, 0.0), (1.0, 0.1)])
+def test_exact_majority_has_a_scale_of_zero(rng, n, lam, outliers):
+    X, coef = rng.normal(size=(n, 3)), [1.0, -2.0, 0.5]
+    y = X @ coef + 3 + 20 * rng.normal(size=n) * (np.arange(n) < outliers * n)
+    fit = solved(X, y, lam, fit_intercept=True)
+    assert fit.scale == 0
+    np.testing.assert_allclose(fit.coef, coef, atol=1e-7)
+
+
+def test_constant_target(rng):
+    fit = solved(rng.normal(size=(9, 2)), np.full(9, 0.1), 0.0, fit_intercept=True)
+    assert (fit.objective, fit.scale, fit.intercept, fit.coef.any()) == (0, 0, 0.1, False)
+
+
+@pytest.mark.parametrize("lam", [0.0, 1e-4])
+def test_rare_and_redundant_dummies(rng, lam):
+    assert solved(*categories(rng, 5000, [80, 5]), lam, fit_intercept=True).scale > 0
+
+
+@pytest.mark.parametrize(
+    ("shape", "lam", "method"),
+    [((600, 40), 1.0, "Newton"), ((600, 40), 0.0, "Newton"), ((60, 400), 0.1, "interior point")],
+)
+def test_without_room_for_a_gram_matrix(backend, rng, monkeypatch, shape, lam, method):
+    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.huber_descent.MAX_ORDER", 0)
+    X, y = problem(rng, *shape, density=0.2)
+    fit = tw.huber_l2(backend.array(X), backend.array(y), lam, fit_intercept=True)
+    HuberJudge(X, y, lam, fit_intercept=True).check(fit, backend.numpy)
+    assert fit.method.startswith(f"{method}, CG")
+
+
+def test_nearly_collinear_columns(rng):
+    X, y = problem(rng, 200, 3)
+    plain = solved(X, y, 0.0)
+    X[:, 2] = X[:, 1] + 1e-8 * X[:, 2]
+    assert solved(X, y, 0.0).objective == pytest.approx(plain.objective, rel=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-90, 1e-9, 1e70])
+def test_units_do_not_matter(rng, unit):
+    X, y = problem(rng, 200, 4)
+    X[:, 0] = np.round(1000 * X[:, 0])
+    scales = np.array([1, 1e-60, 1e8, 1e70])
+    plain = solved(X, y, 2.0, fit_intercept=True)
+    options = {"fit_intercept": True, "penalty_weights": scales**2}
+    raw = solved(X * scales + [1.7e9, 0, 0, 0], y * unit, 2.0 / unit, **options)
+    np.testing.assert_allclose(raw.coef * scales / unit, plain.coef, rtol=1e-6)
+    assert raw.scale == pytest.approx(plain.scale * unit, rel=1e-6)
+
+
+def test_the_size_of_an_outlier_does_not_matter(rng):
+    X, y = problem(rng, 200, 3)
+    fits = [solved(X, np.r_[size, y[1:]], 0.1, fit_intercept=True) for size in (1e3, 1e30)]
+    np.testing.assert_allclose(fits[1].coef, fits[0].coef, rtol=1e-5)
+    assert fits[1].scale == pytest.approx(fits[0].scale, rel=1e-5)
+
+
+def test_float32(backend, rng):
+    X, y = problem(rng, 500, 6)
+    X = (X + 100).astype(np.float32)
+    fit = tw.huber_l2(backend.array(X), backend.array(y), 0.1, fit_intercept=True)
+    assert fit.coef.dtype == backend.xp.float32
+    HuberJudge(X, y, 0.1, fit_intercept=True).check(fit, backend.numpy, tol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_small_degenerate_problems(seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.choice([1, 2, 5, 30]), rng.choice([1, 3, 12])
+    X, y = rng.integers(-1, 2, (n, p)), rng.integers(0, 3, n)
+    X[:, -1] = X[:, 0]
+    options = {"epsilon": rng.choice([0.5, 1.01, 1.35, 3]), "fit_intercept": bool(seed % 2)}
+    assert solved(X, y, rng.choice([0, 1e-4, 1]), **options).scale >= 0
+
+
+@pytest.mark.parametrize("shape", [(500, 5), (30, 200)])
+def test_gap_is_true_before_the_end(rng, shape):
+    X, y = problem(rng, *shape)
+    final = solved(X, y, 20.0)
+    for max_iter in (1, final.n_iter - 1):
+        with pytest.warns(tw.ConvergenceWarning, match=f"max_iter={max_iter}"):
+            early = tw.huber_l2(X, y, 20.0, max_iter=max_iter)
+        HuberJudge(X, y, 20.0).check(early, tol=None)
+        assert early.objective - final.objective <= early.gap
+
+
+def test_init_saves_steps(rng):
+    X, y = problem(rng, 500, 5)
+    fit = solved(X, y, 1.0, fit_intercept=True)
+    assert tw.huber_l2(X, y, 1.0, fit_intercept=True, init=fit).n_iter < fit.n_iter
+    assert tw.huber_l2(X, y, 1.0, fit_intercept=True, init=np.full(5, 1e200)).n_iter == fit.n_iter
+
+
+@pytest.mark.parametrize("epsilon", [0, -1, np.nan, np.inf])
+def test_bad_epsilon(epsilon):
+    with pytest.raises(ValueError, match="epsilon must be"):
+        tw.huber_l2([[1.0]], [1.0], 0.0, epsilon=epsilon)

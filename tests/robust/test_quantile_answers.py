@@ -1,0 +1,186 @@
+"""Quantile fits against HiGHS, closed forms and their own dual points."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from robust_checks import QuantileJudge, categories, problem
+
+import thalweg as tw
+
+
+def solved(X, y, lam, **options):
+    fit = tw.quantile_l1(X, y, lam, **options)
+    QuantileJudge(X, y, lam, **options).check(fit)
+    return fit
+
+
+def fitted_rows(fit, X, y):
+    return np.count_nonzero(np.abs(y - fit.predict(X)) < 1e-10)
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (20, 90), (2500, 40)])
+@pytest.mark.parametrize(("lam", "quantile"), [(0.0, 0.5), (0.02, 0.85)])
+def test_matches_highs(backend, rng, shape, lam, quantile):
+    X, y = problem(rng, *shape)
+    weights, factors = rng.integers(0, 4, shape[0]), rng.choice([0, 1, 1, 1, 3, np.inf], shape[1])
+    options = {"quantile": quantile, "fit_intercept": True, "penalty_weights": factors}
+    arrays = backend.array(X), backend.array(y)
+    fit = tw.quantile_l1(*arrays, lam, sample_weight=backend.array(weights), **options)
+    judge = QuantileJudge(X, y, lam, sample_weight=weights, **options)
+    judge.check(fit, backend.numpy)
+    assert fit.objective == pytest.approx(judge.optimum(), rel=1e-9, abs=1e-12)
+    assert fit.quantile == quantile
+
+
+@pytest.mark.parametrize(("n", "p", "lam"), [(9000, 12, 0.0), (900, 130, 0.0), (60, 700, 0.05)])
+def test_ends_at_a_vertex(level, rng, n, p, lam):
+    X, y = problem(rng, n, p)
+    fit = solved(X, y, lam, quantile=0.3, fit_intercept=True, penalty_weights=None)
+    assert fitted_rows(fit, X, y) == np.count_nonzero(fit.coef) + 1
+    assert fit.gap < 1e-12 * fit.objective
+
+
+@pytest.mark.parametrize("quantile", [0.001, 0.31, 0.5, 0.9995])
+@pytest.mark.parametrize("n", [1, 7, 40_001])
+def test_intercept_alone_is_an_order_statistic(rng, n, quantile):
+    y = rng.normal(size=n)
+    fit = solved(np.empty((n, 0)), y, 0.0, quantile=quantile, fit_intercept=True)
+    assert fit.intercept == pytest.approx(
+        np.quantile(y, quantile, method="inverted_cdf"), abs=1e-15
+    )
+
+
+def test_flat_optimum_still_ends_at_a_vertex():
+    fit = solved(np.ones((4, 1)), [-3.0, -1.0, 2.0, 5.0], 0.0)
+    assert fit.coef[0] in (-1.0, 2.0)
+
+
+def test_each_category_gets_its_own_quantile(rng):
+    X, y = categories(rng, 30_000, [150])
+    fit = solved(X, y, 0.0, quantile=0.737)
+    for j in np.flatnonzero(X.sum(axis=0)):
+        group = y[X.indices == j]
+        assert fit.coef[j] == pytest.approx(np.quantile(group, 0.737, method="inverted_cdf"))
+
+
+@pytest.mark.parametrize("form", [sp.csr_array, sp.csc_array, sp.csr_array.toarray])
+@pytest.mark.parametrize("lam", [0.0, 1e-4])
+def test_ties_and_redundant_dummies(rng, form, lam):
+    X, y = categories(rng, 12_000, [40, 6])
+    y = np.round(y / 2)
+    fit = solved(form(X), y, lam, quantile=0.6, fit_intercept=True)
+    assert np.abs(fit.coef[fit.coef != 0]).min() > 1e-3 or lam == 0
+    assert fitted_rows(fit, X, y) > 1000
+
+
+def test_interior_point_takes_over_from_newton(backend, rng, monkeypatch):
+    monkeypatch.setattr("thalweg._methods.quantile_smoothing.MAX_STEPS", 1)
+    X, y = problem(rng, 1200, 30)
+    options = {"quantile": 0.2, "fit_intercept": True, "penalty_weights": np.arange(30) % 3}
+    fit = tw.quantile_l1(backend.array(X), backend.array(y), 0.01, **options)
+    QuantileJudge(X, y, 0.01, **options).check(fit, backend.numpy)
+    assert fit.method.startswith("interior point")
+
+
+def test_recovers_from_a_band_that_cannot_hold_the_fit(rng, monkeypatch):
+    monkeypatch.setattr("thalweg._methods.quantile_smoothing.BAND_PER_INLIER", 0.01)
+    assert solved(*problem(rng, 20_000, 40), 0.0, quantile=0.9, fit_intercept=True).n_iter > 1
+
+
+def test_weights_are_copies(rng):
+    (X, y), copies = problem(rng, 300, 5), rng.integers(0, 4, 300)
+    X[copies == 0] = y[copies == 0, None] = 1e15
+    weighted = tw.quantile_l1(X, y, 0.01, sample_weight=copies, fit_intercept=True)
+    repeated = solved(X.repeat(copies, axis=0), y.repeat(copies), 0.01, fit_intercept=True)
+    np.testing.assert_allclose(weighted.coef, repeated.coef, rtol=1e-10)
+    assert weighted.objective == pytest.approx(repeated.objective, rel=1e-12)
+
+
+@pytest.mark.parametrize("n", [101, 20_001])
+@pytest.mark.parametrize("unit", [1e-90, 1e-9, 1e70])
+def test_units_do_not_matter(rng, n, unit):
+    X, y = problem(rng, n, 4)
+    X[:, 0] = np.round(1000 * X[:, 0])
+    scales = np.array([1, 1e-120, 1e8, 1e130])
+    plain = solved(X, y, 0.0, fit_intercept=True)
+    raw = solved(X * scales + [1.7e9, 0, 0, 0], y * unit, 0.0, fit_intercept=True)
+    np.testing.assert_allclose(raw.coef * scales / unit, plain.coef, rtol=1e-9)
+
+
+@pytest.mark.parametrize("n", [101, 20_001])
+def test_the_size_of_an_outlier_does_not_matter(rng, n):
+    X, y = problem(rng, n, 3)
+    fits = [solved(X, np.r_[size, y[1:]], 0.0, fit_intercept=True) for size in (1e5, 1e30)]
+    np.testing.assert_allclose(fits[1].coef, fits[0].coef, rtol=1e-12)
+
+
+@pytest.mark.parametrize("n", [3, 50, 20_000])
+@pytest.mark.parametrize("slope", [0.0, 2.5])
+def test_exact_fit(rng, n, slope):
+    X = rng.normal(size=(n, 2))
+    fit = solved(X, slope * X[:, 0], 0.0, quantile=0.1, fit_intercept=True)
+    np.testing.assert_allclose(fit.coef, [slope, 0], atol=1e-13)
+
+
+def test_float32(backend, rng):
+    X, y = problem(rng, 500, 6)
+    X = (X + 100).astype(np.float32)
+    fit = tw.quantile_l1(backend.array(X), backend.array(y), 0.01, fit_intercept=True)
+    assert fit.coef.dtype == backend.xp.float32
+    QuantileJudge(X, y, 0.01, fit_intercept=True).check(fit, backend.numpy, tol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_small_degenerate_problems(seed):
+    rng = np.random.default_rng(seed)
+    n, p = rng.choice([1, 2, 5, 30]), rng.choice([1, 3, 12])
+    X, y = rng.integers(-1, 2, (n, p)), rng.integers(0, 3, n)
+    X[:, -1] = X[:, 0]
+    lam = rng.choice([0, 1e-9, 0.1])
+    options = {"quantile": rng.choice([0.5, 0.02, 0.8]), "fit_intercept": bool(seed % 2)}
+    best = QuantileJudge(X, y, lam, **options).optimum()
+    assert solved(X, y, lam, **options).objective == pytest.approx(best, abs=1e-7)
+
+
+def test_gap_is_true_before_the_end(rng):
+    X, y = problem(rng, 100, 2000)
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter=1"):
+        early = tw.quantile_l1(X, y, 0.02, max_iter=1)
+    QuantileJudge(X, y, 0.02).check(early, tol=None)
+    final = solved(X, y, 0.02)
+    assert 0 < early.objective - final.objective <= early.gap
+    resumed = tw.quantile_l1(X, y, 0.02, init=final)
+    assert resumed.n_iter < final.n_iter
+    np.testing.assert_allclose(resumed.coef, final.coef, rtol=1e-9)
+
+
+def test_refuses_a_vertex_that_cannot_fit(rng, monkeypatch):
+    monkeypatch.setattr("thalweg._backends.memory.fits", lambda nbytes: nbytes < 1e5)
+    with pytest.raises(MemoryError, match="raise lam"):
+        tw.quantile_l1(*problem(rng, 2000, 100), 0.0)
+
+
+@pytest.mark.parametrize(
+    ("quantile", "message"),
+    [
+        (0, "quantile is 0.0"),
+        (1.0, "quantile is 1.0"),
+        (np.nan, "quantile is nan"),
+        ([0.5, 90], r"quantile\[1\] is 90"),
+        ([], "non-empty"),
+        ([[0.5]], "shape"),
+    ],
+)
+def test_bad_quantile(quantile, message):
+    with pytest.raises(ValueError, match=message):
+        tw.quantile_l1([[1.0]], [1.0], 0.0, quantile=quantile)
+
+
+@pytest.mark.parametrize("solver", [tw.quantile_l1, tw.huber_l2])
+def test_bad_data(solver):
+    with pytest.raises(ValueError, match=r"X\[1, 0\] is nan"):
+        solver([[1.0], [np.nan]], [1.0, 2.0], 0.0)
+    with pytest.raises(ValueError, match=r"y\[1\] is inf"):
+        solver([[1.0], [2.0]], [1.0, np.inf], 0.0)
+    with pytest.raises(ValueError, match="lam must be finite and at least 0"):
+        solver([[1.0], [2.0]], [1.0, 2.0], -1.0)
