@@ -143,7 +143,9 @@ class Matrix(ABC):
     def root(self, weights: Array | None, mean: Floats | None) -> Floats:
         """R from a QR factorisation of sqrt(weights) * (X - mean); with n <= p, that matrix."""
         xp, (n, p), R = self.space.xp, self.shape, None
-        height = max(self.row_ranges()[0][1] // QR_COPIES, 2 * p)
+        height = max(
+            self.row_ranges()[0][1] // QR_COPIES, 2 * p, MIN_BLOCK * QR_COPIES // max(p, 1)
+        )
         for start in range(0, n, height):
             stop = min(start + height, n)
             block = self.rows(start, stop)
