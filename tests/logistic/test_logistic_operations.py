@@ -9,6 +9,7 @@ import thalweg as tw
 from thalweg._backends.dispatch import HOST
 from thalweg._backends.labels import Labels
 from thalweg._backends.matrices import as_matrix
+from thalweg._methods.line_search import Line, search
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array]
 
@@ -64,3 +65,14 @@ def test_kernels_match_the_generic_code(level, rng):
         for found, expected in zip(fast, labels.evaluate(start, direction, 0.7), strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-12, atol=1e-14)
         assert entropy == pytest.approx(labels.entropy(fast.residual, 0.9), rel=1e-13)
+
+
+@pytest.mark.parametrize("longest", [1.0, 4.0])
+@pytest.mark.parametrize("length", [3.9, 1e3, 1e12])
+def test_a_step_past_the_minimum_is_shortened(longest, length):
+    labels, ones = Labels(np.array([1.0, -1]), None, HOST), np.ones(2)
+    start = labels.evaluate(-2 * ones, length * ones, 0.0)  # the minimum is at z = 0
+    line = Line(length * ones, start.descent, 0.0, 0.0, longest)
+    t, rows = search(labels, start, line, 1.0, start.loss)
+    assert 0 < t < 1
+    assert abs(rows.z[0]) < 1.5

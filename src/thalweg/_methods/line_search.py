@@ -11,6 +11,8 @@ from .logistic_dual import ROUNDING
 FLAT = 0.1
 # It must also gain this share of what the first slope promised (Armijo's condition).
 SUFFICIENT = 1e-3
+# A step that cannot go past 1 need not be flat if it gains this share. A quadratic's best is 1/2.
+AMPLE = 0.35
 MAX_TRIALS = 24
 
 
@@ -19,7 +21,7 @@ class Line(NamedTuple):
     descent: float  #: minus the slope of the whole objective at the start
     slope: float  #: of the penalty, which is at most slope * t + bend * t**2 / 2 above its start
     bend: float
-    longest: float  #: the greatest length allowed. If it is 1, any sufficient length will do.
+    longest: float  #: the greatest length allowed. It is 1 if the step ends on new zeros.
 
 
 def search(labels: Labels, start: Rows, line: Line, t: float, scale: float) -> tuple[float, Rows]:
@@ -37,7 +39,8 @@ def search(labels: Labels, start: Rows, line: Line, t: float, scale: float) -> t
         if good:
             best = t, rows
             flat = abs(slope) <= FLAT * line.descent or line.descent <= 0
-            if flat or line.longest == 1 or (slope < 0 and t == line.longest):
+            ample = t == line.longest == 1 and change <= ROUNDING * scale - AMPLE * line.descent
+            if flat or ample or (slope < 0 and t == line.longest):
                 break
         low, high = (t, high) if good and slope < 0 else (low, t)
         bend = rows.bend + line.bend
