@@ -18,6 +18,11 @@ LAYOUTS = pytest.mark.parametrize(
 )
 
 
+def on_host(backend, fit):
+    fields = ("coef", "intercept", "dual")
+    return replace(fit, **{name: backend.numpy(getattr(fit, name)) for name in fields})
+
+
 def documents(rng, n, p):
     """Sparse rows of unit norm, with a few common words and many rare ones."""
     rows, words = np.repeat(np.arange(n), 30), (p ** rng.random(30 * n)).astype(int)
@@ -37,7 +42,7 @@ def test_every_option_on_every_backend(backend, rng, solver, fit_intercept, shap
     options = {"fit_intercept": fit_intercept, "penalty_weights": f}
     fit = solver(backend.array(X), backend.array(y), lam, sample_weight=backend.array(s), **options)
     probability = backend.numpy(fit.predict_proba(backend.array(X)))
-    fit = replace(fit, **{k: backend.numpy(getattr(fit, k)) for k in ("coef", "intercept", "dual")})
+    fit = on_host(backend, fit)
     check_fit(fit, X, y, sample_weight=s, **options)
     np.testing.assert_allclose(probability, 1 / (1 + np.exp(-X @ fit.coef - fit.intercept)))
 
@@ -155,6 +160,17 @@ def test_text_is_solved_in_the_dual(level, rng, fit_intercept, layout, weighted)
     check_fit(fit, X, y, **options)
 
 
+@INTERCEPT
+@pytest.mark.parametrize("lam", [1.0, 1e4])
+def test_wide_raw_data_is_solved_on_the_rows(backend, rng, fit_intercept, lam):
+    X, y = table(rng, 25, 300)
+    X, s = X * np.exp(rng.normal(3, 1.5, 300)) + 500, rng.integers(0, 3, 25)
+    data = map(backend.array, (X, y))
+    fit = tw.logistic_l2(*data, lam, fit_intercept=fit_intercept, sample_weight=backend.array(s))
+    assert "Cholesky on the rows" in fit.method
+    check_fit(on_host(backend, fit), X, y, fit_intercept=fit_intercept, sample_weight=s)
+
+
 def test_newton_takes_over_from_slow_sweeps(rng):
     X, y = documents(rng, 300, 1500)
     X = sp.hstack([X, 15 * rng.normal(size=(300, 2))], format="csr")
@@ -216,6 +232,12 @@ def test_separable_classes_with_a_tiny_penalty(rng, solver, lam):
     X = rng.normal(size=(40, 3))
     y = np.sign(X @ [1, -2, 0.5])
     check_fit(solver(X, y, lam), X, y)
+
+
+def test_a_loss_that_underflows_ends_with_a_warning():
+    with pytest.warns(tw.ConvergenceWarning):
+        path = tw.logistic_l1_path([[1.0], [-1]], [1, 0], [1e-305, 1e-320], fit_intercept=True)
+    assert (path.objective < 1e-280).all()
 
 
 @SOLVERS

@@ -1,13 +1,16 @@
 """The quadratic model of a Newton step, from all the rows or from a sample of them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from .. import _kernels
 from .._backends.labels import Rows
 from .._backends.matrices import Matrix, weighted
 from .._typing import Array, Floats
+from . import row_space
 from .design import Design
 from .working_set import OVERHEAD_ENTRIES, WorkingSet
 
@@ -31,6 +34,10 @@ DEFENSIVE_SHARE = 0.05
 STALE_MOVE, SETTLED_MOVE = 0.15, 0.4
 # A step that gains more than this share of what the last one gained shows a poor model.
 SLOW_RATE = 0.4
+# Passes that conjugate gradients take in a well-conditioned solve, against which rows are priced.
+SMOOTH_PASSES = 30
+# A Cholesky factor with a pivot under this share of its diagonal is left to the active-set method.
+MIN_PIVOT = 1e-9
 # Multiples of the golden ratio, modulo 1, are even enough to replace random numbers.
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -99,12 +106,39 @@ class Curvature:
         self._leverage: Array | None = None
         self._thresholds: Array | None = None
         self._leverage_columns = 0
+        self._row_products: Floats | None = None
+        self._plain = True  # whether a plain factor may stand in for the set's own solvers
+        #: The inverse of the model, if the penalty is smooth and a factor is at hand.
+        self.inverse: Callable[[Floats], Floats] | None = None
         self.sampled = False
         self.exact = False  #: whether the model is the Hessian at the present point
+
+    @property
+    def method(self) -> str:
+        if self.inverse is None:
+            return self._set.method
+        return "Cholesky" if self._row_products is None else "Cholesky on the rows"
+
+    @property
+    def factored(self) -> bool:
+        """Whether the model is solved exactly, not by conjugate gradients."""
+        return self.inverse is not None or self._set.has_gram
+
+    def strengthen(self) -> bool:
+        """Go over to a solver that copes with worse conditioning, if there is one."""
+        had_inverse, self._plain = self.inverse is not None, False
+        self.sharpen()
+        return had_inverse or self._set.strengthen()
+
+    def forget_columns(self) -> None:
+        """The set is about to be assigned afresh."""
+        self._row_products = self._leverage = None
+        self.invalidate()
 
     def invalidate(self) -> None:
         """The point, the columns or the ridge are about to change."""
         self._moved = self._gain = math.inf
+        self.inverse = None
         self._set.drop_gram()
 
     def restart(self) -> None:
@@ -133,17 +167,19 @@ class Curvature:
         self.sharpen()
         return possible
 
-    def update(self, rows: Rows, ridge: Floats) -> None:
+    def update(self, rows: Rows, ridge: Floats, smooth: bool) -> None:
         """Give the set a model for the next step, unless the last will do."""
         X, matrix, design = self._design.matrix, self._set.block.matrix, self._design
         costly = matrix.gram_passes * matrix.entries > X.entries + OVERHEAD_ENTRIES
         self.exact = False
-        if self._moved < STALE_MOVE and costly and self._set.has_gram:
+        if self._moved < STALE_MOVE and costly and self.factored:
             return
         share = self._share(matrix) if costly else 1.0
         if share > 0.5 or (1 - share) * matrix.gram_passes < MIN_SAVING:
             share = 1.0
-        with_gram = self._set.wants_gram(share)
+        plain, self.inverse = smooth and self._plain, None
+        by_rows = plain and self._rows_pay(matrix, ridge)
+        with_gram = not by_rows and self._set.wants_gram(share)
         self.sampled = with_gram and share < 1
         mean = rows.total_curvature / design.total
         if self.sampled:
@@ -152,8 +188,22 @@ class Curvature:
             floor = self._floor * mean / (1 + rows.z * rows.z)
             weights = rows.curvature + weighted(floor, design.weights)
         self._set.drop_gram()
-        self._set.reweight(*quadratic(matrix, weights, design.mean is not None, ridge, with_gram))
+        model, gram = quadratic(matrix, weights, design.mean is not None, ridge, with_gram)
+        if by_rows and self._row_products is not None:
+            self.inverse = row_space.solver(model, self._row_products, ridge[0])
+        elif plain and gram is not None:
+            factor = _kernels.factor.Cholesky(gram, MIN_PIVOT)
+            if factor.rank == len(gram):
+                self.inverse, gram = factor.solve, None
+        self._set.reweight(model, gram)
         self._moved, self.exact = 0.0, not self.sampled
+
+    def _rows_pay(self, matrix: Matrix, ridge: Floats) -> bool:
+        """Whether to work with the products of the rows, which are then at hand."""
+        budget = SMOOTH_PASSES + 2 * self._set.cg_products
+        if self._row_products is None and row_space.passes(matrix, ridge) <= budget:
+            self._row_products = matrix.row_gram()
+        return self._row_products is not None
 
     def _share(self, matrix: Matrix) -> float:
         n, p = matrix.shape

@@ -15,16 +15,20 @@ from .lasso_descent import CONTINUATION, INNER_SHARE, MATRIX_FREE_PATIENCE, PATI
 from .line_search import Line, search
 from .logistic_dual import Certificate, Certifier, Dual, Penalty, admissible, examine
 from .separation import separable
-from .working_set import WorkingSet
+from .working_set import MAX_GROWTH, WorkingSet
 
 # Far from the answer, the inner solve stops at this share of the worst violation.
 FORCING = 0.1
+# Until the last steps, it stops at this share. Rounding level can need a QR factor, which is slow.
+FINE = 1e-8
 # Passes of conjugate gradients that a Gram matrix saves: in an early step, or in the last ones.
-EARLY_PASSES, LATE_PASSES = 10, 40
+EARLY_PASSES, LATE_PASSES = 10, 30
+# A product with a view of dense columns takes two passes, and each reads more than it uses.
+VIEW_PASSES = 4
 # Steps count as early while they gain more than this share of the objective.
 EARLY_GAIN = 0.03
-# The set may grow by this multiple of its support, since each change costs a new model.
-GROWTH = 2.0
+# A sparse or small set may grow by this multiple of its support, to need fewer models.
+GROWTH, SMALL_SET = 2.0, 200
 # A step is refused if rounding would put an error this large into the z that matter...
 WILD_ERROR = 1e-4
 # ...and z is computed afresh once its error is this many times what that would leave.
@@ -45,6 +49,8 @@ SETTLED_GAIN = 1e-12, 1e-6
 WHOLE_TEST_ENTRIES = 1e6
 # Empty columns are left out if they are this share of all. Fewer are not worth a copy of the rest.
 MOSTLY_EMPTY = 0.5
+# No model can be formed from less curvature than this: its terms would be subnormal.
+UNDERFLOW = 1e-290
 # An intercept that is far off is moved by at most LONGEST**2 at a time, so this is plenty.
 MAX_INTERCEPT_STEPS = 100
 
@@ -157,17 +163,17 @@ class LogisticNewton:
                 self.curvature.sharpen()
                 drifts, idle = drifts + drifting, idle + (self.curvature.exact and not drifting)
             best = min(best, current.gap)
-            exhausted = drifts == MAX_DRIFTS or not current.objective > 0
+            exhausted = drifts == MAX_DRIFTS or not self.rows.total_curvature > UNDERFLOW
             if idle >= (MATRIX_FREE_PATIENCE if self.set.matrix_free else PATIENCE):
-                idle, exhausted = 0, not self.set.strengthen()
+                idle, exhausted = 0, not self.curvature.strengthen()
 
             if unpenalised and self._separates():
                 self.separable = self.separated = exhausted = True
             elif unpenalised and (current.converged or exhausted or (drifting and not tested)):
                 # Without a gap to go by, every row is suspect, if that is affordable.
                 small = self.set.block.matrix.entries < WHOLE_TEST_ENTRIES
-                excess = current.gap if current.converged or (exhausted and small) else 0.0
-                bound = max(100 * gain, settled * current.objective, excess)
+                trusted = (current.converged or (exhausted and small)) and current.gap >= 0
+                bound = 2 * current.gap if trusted else max(100 * gain, settled * current.objective)
                 self.separable = self.separable or separable(
                     self.set, self.labels, self.rows, self.coef[self.set.columns], bound
                 )
@@ -179,8 +185,9 @@ class LogisticNewton:
     def _prepare(self, penalty: Penalty) -> None:
         self._previous = None
         self.curvature.restart()
+        if penalty.smooth or self.curvature.inverse is not None:
+            self.curvature.forget_columns()
         if penalty.smooth:
-            self.curvature.invalidate()
             wanted, empty = penalty.l1 == 0, self.design.norms == 0
             if empty.mean() > MOSTLY_EMPTY:
                 wanted &= ~empty
@@ -196,16 +203,21 @@ class LogisticNewton:
         if np.count_nonzero(scores > 0) == np.count_nonzero(scores[self.set.columns] > 0):
             return False, False
         self.curvature.invalidate()
-        return True, self.set.choose(scores, GROWTH)
+        # A dense set's cost grows with the square of its size, so a large one grows as the Lasso's.
+        block = self.set.block.matrix
+        cheap = block.take_copies or block.shape[1] < SMALL_SET
+        return True, self.set.choose(scores, GROWTH if cheap else MAX_GROWTH)
 
     def _step(self, penalty: Penalty, state: Certificate, last_gain: float, rough: bool) -> Move:
         """One Newton step. `last_gain` is relative to the objective."""
         columns, rows, space = self.set.columns, self.rows, self.labels.space
-        if not len(columns):
+        if not (len(columns) and rows.total_curvature > UNDERFLOW):
             return Move(0.0, space.xp.zeros_like(rows.z), None)
         old, l1, ridge = self.coef[columns], penalty.l1[columns], penalty.ridge[columns]
         self.set.budget = EARLY_PASSES if rough or last_gain > EARLY_GAIN else LATE_PASSES
-        self.curvature.update(rows, ridge)
+        if not self.set.block.matrix.take_copies:
+            self.set.budget *= VIEW_PASSES
+        self.curvature.update(rows, ridge, penalty.smooth)
         model, tol = self.set.block, self.certifier.tol
         residual = self.dual.u if self._at_residual else self._residual()
         c = self.dual.correlation[columns] if self._at_residual else model.matrix.rmatvec(residual)
@@ -213,16 +225,22 @@ class LogisticNewton:
 
         noise = INNER_SHARE * self.design.noise * math.sqrt(rows.total_curvature)
         tolerance = np.maximum(INNER_SHARE * tol * l1, noise * model.reach)
-        if not self.set.has_gram:
+        if not self.curvature.factored:
             # A residual e in a column adds e**2 / (2 ridge) to the gap.
             allowed = np.sqrt(INNER_SHARE * tol * state.objective / len(columns) * ridge)
             tolerance = np.maximum(tolerance, allowed)
             rough = rough or last_gain > math.sqrt(tol) / 10
-        if rough:
+        if rough or (penalty.smooth and last_gain > tol):
             pull = np.where(old != 0, np.abs(c - np.copysign(l1, old)), np.abs(c) - l1)
-            worst = float((pull / model.norms).max())
-            tolerance = np.maximum(tolerance, FORCING * worst * model.norms)
-        new, step = self.set.solve(old, c, l1, tolerance, noise, False)
+            # Under the model's norms, one rare column without curvature would excuse the rest.
+            norms = model.norms if penalty.smooth else self.design.norms[columns]
+            worst = float((pull / norms).max())
+            tolerance = np.maximum(tolerance, (FORCING if rough else FINE) * worst * norms)
+        if self.curvature.inverse is None:
+            new, step = self.set.solve(old, c, l1, tolerance, noise, False)
+        else:
+            step = self.curvature.inverse(c)
+            new = old + step
         if not self._error_of(step) < WILD_ERROR:
             if self.curvature.damp():
                 return self._step(penalty, state, last_gain, rough)

@@ -6,8 +6,11 @@ suspects. The direction must leave every other row as it is. That confines it to
 which is nearly always empty, and otherwise small enough for a linear program.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from .. import _kernels
 from .._backends.labels import Labels, Rows
 from .._backends.matrices import Matrix, weighted
 from .._typing import Array, Floats
@@ -16,8 +19,8 @@ from .design import Design
 from .orthant_cg import OrthantCG
 from .working_set import WorkingSet
 
-# An eigenvalue of the scaled Gram matrix below this may be a rounded zero.
-DOUBTFUL_EIGENVALUE = 1e-11
+# A Cholesky pivot below this share of its diagonal may be a rounded zero, after other small ones.
+DOUBTFUL_PIVOT = 1e-6
 # A singular value of the scaled columns below this is taken for zero.
 NULL_SINGULAR_VALUE = 1e-13
 # A margin changes if it does so by this share of the terms that form it. A computed null vector
@@ -44,11 +47,10 @@ def separable(
     if working_set.matrix_free:
         return _projection_separates(matrix, centre, labels, others, coef)
     sample = others * xp.sign(model.weights)
-    if xp.any(sample != others) and not _Frame(matrix, centre, sample).doubtful().size:
-        return False
-    frame = _Frame(matrix, centre, others)
-    if not any(xp.any(suspects & (frame.change(v, labels) != 0)) for v in frame.doubtful()):
-        return False  # no null space, or only that of columns that repeat one another on all rows
+    for chosen in (sample, others) if xp.any(sample != others) else (others,):
+        frame = _Frame(matrix, centre, chosen)
+        if not any(xp.any(suspects & (frame.change(v, labels) != 0)) for v in frame.doubtful()):
+            return False  # no null space, or only that of columns that repeat one another
 
     basis, indices = frame.null_space(), xp.nonzero(suspects)[0]
     if not len(basis):
@@ -79,10 +81,13 @@ class _Frame:
         self._gram = gram[: self._size, : self._size] / self._norms / self._norms[:, None]
         self._terms: Array | None = None
 
-    def doubtful(self) -> Floats:
-        """Rows that span the null space, and perhaps more."""
-        values, vectors = np.linalg.eigh(self._gram)
-        return vectors.T[values < DOUBTFUL_EIGENVALUE * max(values[-1], 1)]
+    def doubtful(self) -> Iterator[Floats]:
+        """Vectors that span the null space, and perhaps more."""
+        factor = _kernels.factor.Cholesky(self._gram, DOUBTFUL_PIVOT)
+        for j in np.flatnonzero(factor.pivots == 0):
+            v = -factor.solve(self._gram[j].copy())
+            v[j] = 1
+            yield v
 
     def null_space(self) -> Floats:
         """Orthonormal rows that span the null space, from a QR factorisation."""

@@ -61,6 +61,11 @@ class WorkingSet:
         return "QR active set" if self._use_root else "Gram active set"
 
     @property
+    def cg_products(self) -> int:
+        """Products that conjugate gradients have lately spent."""
+        return self._cg.products
+
+    @property
     def has_gram(self) -> bool:
         return self._active is not None
 

@@ -23,6 +23,8 @@ from .units import Units
 FREE_TOL = 1e-12
 # Sweeps over the rows are tried if a Gram matrix and its factor cost more passes than this.
 SWEEP_PASSES = 30
+# With more rows than this for each column, the rows are far from orthogonal and sweeps are slow.
+TALL = 20
 
 SEPARABLE = (
     "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
@@ -61,7 +63,7 @@ class ScaledLogistic:
         sampled = "sampled " if self._newton.curvature.sampled else ""
         names = ["dual coordinate ascent"] if self._swept else []
         if len(self._newton.set.columns) or not names:
-            names.append(f"{sampled}{steps}, {self._newton.set.method}")
+            names.append(f"{sampled}{steps}, {self._newton.curvature.method}")
         return f"{', then '.join(names)} ({self._backend})"
 
     def lam_max(self) -> float:
@@ -114,7 +116,7 @@ class ScaledLogistic:
             yield newton.certify(penalty)  # the loss tends to zero with no help from the others
             return
         factoring = X.shape[1] ** 3 / 48 / (X.entries + OVERHEAD_ENTRIES)
-        costly = X.gram_passes + factoring > SWEEP_PASSES
+        costly = X.gram_passes + factoring > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
         if costly and not (self._l1 or self._started or penalty.free.any()):
             for certificate in ascend(newton, penalty):
                 self._swept = True
