@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
+from thalweg import _kernels
 from thalweg._backends.dispatch import HOST, common_space
 from thalweg._backends.matrices import as_matrix
 
@@ -42,6 +43,15 @@ def test_every_backend(backend, rng, n, p, k):
     X = rng.normal(size=(n, p))
     array = backend.array(X)
     check(as_matrix("X", array, common_space(X=array)), X, min(k, 6), rng)
+
+
+@pytest.mark.parametrize(("n", "p", "rank"), [(1, 1, 1), (30, 200, 30), (150, 150, 41), (9, 4, 0)])
+def test_pivoting_stops_at_the_rank(level, rng, n, p, rank):
+    A = rng.normal(size=(n, rank)) @ rng.normal(size=(rank, p))
+    R, order = _kernels.qr.pivoted(A.T.copy(), 1e-10)
+    assert R.shape == (rank, p)
+    assert (np.diff(abs(R.diagonal())) <= 0).all()
+    assert_allclose(R.T @ R, A[:, order].T @ A[:, order], atol=1e-9)
 
 
 def test_root_keeps_small_singular_values(level, rng):

@@ -1,6 +1,6 @@
-"""R of the QR factorisation of a tall dense matrix, in one pass and without a copy.
+"""R of a Householder QR factorisation: of a tall matrix in one pass, or of a small one by pivoting.
 
-Householder reflections fold each band of rows into a triangle. The rows are cut into pieces that
+For the first, reflections fold each band of rows into a triangle. The rows are cut into pieces that
 each have their own, and those are stacked and folded in turn.
 """
 
@@ -36,8 +36,11 @@ cdef enum:
     ROWS_PER_COLUMN = 16
     # Multiply-adds in one task, few enough to look for Ctrl-C in between.
     TASK_PRODUCTS = 500000000
+    # Vectors in one task of a pivoted step.
+    PIVOT_BLOCK = 32
 
 cdef double NANOSECONDS_PER_PRODUCT = 0.05
+cdef double NANOSECONDS_PER_PIVOT_ENTRY = 0.2
 # Squares below this may have lost digits to underflow. Callers scale whole columns far above it.
 cdef double NEGLIGIBLE = 1e-280
 
@@ -165,3 +168,62 @@ def triangle(
             job.start, job.stop = job.stop, min(job.stop + step, job.height)
             run(task, &job, pieces, threads)
     return out if len(out) == p else triangle(out, None, np.zeros(p), None, None)
+
+
+cdef struct Pivoting:
+    double* rows
+    Py_ssize_t* order
+    double* squares  # of what is left of each vector, by place in the order
+    Py_ssize_t count, length, step
+    double tau
+
+
+cdef void pivot_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Pivoting* job = <Pivoting*>argument
+    cdef Py_ssize_t j, k = job.step, n = job.length - k - 1, first = k + 1 + index * PIVOT_BLOCK
+    cdef const double* v = job.rows + job.order[k] * job.length + k + 1
+    cdef double* x
+    cdef double scale
+    for j in range(first, min(first + PIVOT_BLOCK, job.count)):
+        x = job.rows + job.order[j] * job.length + k
+        scale = job.tau * (x[0] + dot(v, x + 1, n))
+        x[0] -= scale
+        axpy(-scale, v, x + 1, n)
+        job.squares[j] = dot(x + 1, x + 1, n)
+
+
+def pivoted(cnp.ndarray rows, double cutoff):
+    """QR of rows.T, longest remainder first, until none exceeds `cutoff`. It overwrites `rows`.
+
+    Returns R, with one row for each step, and the order of its columns. Unlike LAPACK's, it stops
+    at the rank and at Ctrl-C.
+    """
+    cdef Pivoting job
+    cdef Py_ssize_t i, best, k = 0, count = len(rows), length = cnp.PyArray_DIM(rows, 1)
+    cdef double beta, last_look = 0
+    cdef double* x
+    order, squares = np.arange(count, dtype=np.intp), np.einsum("ij,ij->i", rows, rows)
+    job.rows, job.squares, job.count, job.length = doubles(rows), doubles(squares), count, length
+    job.order = <Py_ssize_t*>cnp.PyArray_DATA(order)
+    with nogil:
+        while k < min(count, length):
+            check_signals(&last_look)
+            best = k
+            for i in range(k, count):
+                best = i if job.squares[i] > job.squares[best] else best
+            if not job.squares[best] > cutoff * cutoff:
+                break
+            job.order[k], job.order[best] = job.order[best], job.order[k]
+            x = job.rows + job.order[k] * length + k
+            beta = -copysign(sqrt(job.squares[best]), x[0])
+            for i in range(1, length - k):
+                x[i] /= x[0] - beta
+            job.step, job.tau, x[0] = k, (beta - x[0]) / beta, beta
+            k += 1
+            run(
+                pivot_task,
+                &job,
+                ceil_div(count - k, PIVOT_BLOCK),
+                threads_for(NANOSECONDS_PER_PIVOT_ENTRY * (count - k) * (length - k)),
+            )
+    return np.triu(rows[order, :k].T), order

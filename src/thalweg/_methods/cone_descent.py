@@ -4,6 +4,7 @@ All targets are solved at once on the Gram matrix or, without one, in turn by th
 sets. Those left unproven go on with a copy of the columns, or by working sets if that is too large.
 """
 
+import math
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -24,6 +25,8 @@ from .working_set import GRAM_BYTES
 GRAM_ROUNDS, ORTHOGONAL_ROUNDS = 4, 6
 # A task of the batch kernel cannot be interrupted. At this rank it takes under a second.
 MAX_BATCH_RANK = 1500
+# The Gram matrix of the first working set may cost this many passes over X.
+FIRST_SET_PASSES = 2
 
 
 class HostColumns:
@@ -191,7 +194,11 @@ class ConeDescent:
         for i, t in enumerate(which):
             survey = Survey(self._design, None, Y[i, :], (0.0, 0.0), C[i], self._gram)
             descent = LassoDescent(survey, True, self._tol, 1)
-            descent.start_from(self.W[t].copy(), penalty)
+            if self.W[t].any():
+                descent.start_from(self.W[t].copy(), penalty)
+            elif self._gram is None and len(penalty):
+                scores = np.where(penalty == 0, C[i] / self._design.norms, -np.inf)
+                descent.set.assign(scores, self._first_size())
             self._closed.append((which[i : i + 1], None))
             for proof in islice(descent.iterate(penalty), self._max_iter):
                 self.name, self.W[t] = descent.set.method, descent.coef
@@ -202,6 +209,12 @@ class ConeDescent:
                     yield self._standing
         if len(which) > 1:
             yield self._standing
+
+    def _first_size(self) -> int:
+        """Without a penalty supports are large, and a large first set saves iterations."""
+        X = self._design.matrix
+        affordable = X.shape[1] * math.sqrt(FIRST_SET_PASSES / X.gram_passes)
+        return max(1, int(min(affordable, X.shape[0] / 2)))
 
     def _record(self, which: Any, objective: Any, gap: Any, converged: Any) -> None:
         standing = self._standing

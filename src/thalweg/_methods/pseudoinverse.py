@@ -165,11 +165,12 @@ class PivotedQR(Pseudoinverse):
         from scipy import linalg  # slow to import, and rarely needed
 
         live = np.flatnonzero(design.norms)
-        scaled = root[:, live] / design.norms[live]
-        _, R, order = linalg.qr(scaled, mode="raw", pivoting=True, overwrite_a=True)
-        self.rank = rank = int(np.count_nonzero(np.abs(R.diagonal()) > cutoff))
+        scaled = np.divide(root.T[live], design.norms[live, None], order="C")
+        R, order = _kernels.qr.pivoted(scaled, cutoff)
+        del scaled
+        self.rank = rank = len(R)
         self._basis, dependent = live[order[:rank]], live[order[rank:]]
-        self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:rank, :rank])
+        self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:, :rank])
         solve: Callable[..., Floats] = partial(
             linalg.solve_triangular, triangle, check_finite=False
         )
@@ -177,7 +178,7 @@ class PivotedQR(Pseudoinverse):
         condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
         self.contraction, self.error = min(design.noise * condition, 1.0), EPS * condition
         if rank and len(dependent):
-            build = partial(NullSpace, self._basis, dependent, solve(R[:rank, rank:], 0))
+            build = partial(NullSpace, self._basis, dependent, solve(R[:, rank:], 0))
             self._set_null_space(build, design, units, cutoff, condition)
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
