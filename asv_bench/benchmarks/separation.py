@@ -61,6 +61,14 @@ class IcaFloat32(_Solve):
         self.prepare(backend, tw.ica, recording(32, 30_000, np.float32))
 
 
+class IcaInt32(_Solve):
+    param_names = ("backend",)
+    params = (BACKENDS,)
+
+    def setup(self, backend):
+        self.prepare(backend, tw.ica, (100 * recording(32, 30_000)).astype(np.int32))
+
+
 class IcaGrowth:
     param_names = ("backend",)
     params = (BACKENDS,)

@@ -15,8 +15,8 @@ def test_ica_scores(benchmark, level, precision, k):
 
 
 def test_ica_copy(benchmark, level, rng):
-    X = rng.normal(size=(20_000, 64))
-    Y, _ = benchmark(_kernels.ica.copy, X, np.zeros(64), np.eye(64), False)
+    X, Y = rng.normal(size=(20_000, 64)), np.zeros((20_000, 64), np.float32)
+    benchmark(_kernels.ica.copy, X, np.zeros(64), np.eye(64), Y, False)
     assert (X.astype(np.float32) == Y).all()
 
 

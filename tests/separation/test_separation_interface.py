@@ -79,6 +79,16 @@ def test_ordinary_forms(problem, form):
     np.testing.assert_allclose(solver(form(data)).mixing, solver(data).mixing, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [np.int16, np.uint8, np.float16, np.longdouble, bool])
+def test_ica_converts_other_dtypes(rng, dtype):
+    X = np.clip(np.round(10 * mixture(rng, n=20_000)[0] + 100), 0, 255)
+    X = (X > 100 if dtype is bool else X).astype(dtype)
+    clean = tw.ica(X.astype(float), tol=1e-13)
+    result = tw.ica(X, tol=1e-13)
+    assert result.unmixing.dtype == (np.float32 if dtype is np.float16 else np.float64)
+    np.testing.assert_allclose(result.mixing, clean.mixing, rtol=1e-6, atol=1e-9)
+
+
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
 def test_cpu_tensors_use_cython_and_stay_tensors(problem, library):
     (solver, data), xp = problem, pytest.importorskip(library)
@@ -212,17 +222,18 @@ def test_ajd_refuses_bad_weights(weights):
         tw.ajd([np.eye(2)] * 2, sample_weight=weights)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int16])
+@pytest.mark.parametrize("crop", [0, 100])
 @pytest.mark.parametrize("name", ["auto", "array_api"])
-def test_ica_needs_less_than_twice_x(rng, name, dtype):
-    X = mixture(rng, 16, 16, 60_000)[0].astype(dtype)
+def test_ica_needs_less_than_twice_a_float32_x(rng, name, crop, dtype):
+    X = (100 * mixture(rng, 16, 16, 60_000)[0]).astype(dtype)[:, crop:]
     tw.ica(X[:, :1000])  # loads the kernels
     tracemalloc.start()
     with tw.use_backend(name):
         tw.ica(X)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2 * X.nbytes
+    assert peak < 2 * 4 * X.size
 
 
 def test_amari_distance(backend, rng):

@@ -36,6 +36,12 @@ def real_array(name: str, value: Any, space: Space) -> Array:
     return home.to_host(value) if space.is_numpy else value
 
 
+def is_single(array: Array, space: Space) -> bool:
+    """Whether the results for this real array are float32: it is that, or half precision."""
+    xp = space.xp
+    return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32)
+
+
 def _host_array(name: str, value: Any) -> NDArray[Any]:
     if frames.is_labelled(value):
         value = frames.values(name, value)

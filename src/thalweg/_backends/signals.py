@@ -1,14 +1,18 @@
 """The passes that ICA makes over a recording."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats
+from .dispatch import Space
 from .matrices import Matrix
+from .matrices.array_api import ArrayApiMatrix
 from .matrices.base import MAX_BLOCK, MIN_BLOCK
 from .matrices.numpy_dense import NumpyMatrix
 
@@ -30,9 +34,11 @@ class Scores(NamedTuple):
 class Signals:
     """Centred samples, as the rows of a matrix, and a white float32 copy of them: the draft."""
 
+    name = "array API"
+
     def __init__(self, samples: Matrix) -> None:
         self._samples, self._space = samples, samples.space
-        self.name, self.count = samples.name, samples.shape[0]
+        self.count = samples.shape[0]
         self._draft: Any = None
 
     def make_draft(self, whitener: Floats, with_covariance: bool) -> Floats | None:
@@ -54,11 +60,14 @@ class Signals:
         return self._reduce((block[::stride, :] @ right for block in self._draft), pairwise)
 
     def _sources(self, unmixing: Floats) -> Iterator[Array]:
+        right = self._space.asarray(np.ascontiguousarray(unmixing.T))
+        return (block @ right for block in self._blocks())
+
+    def _blocks(self) -> Iterator[Array]:
         n, d = self._samples.shape
         height = max(1, min(max(n * d // BLOCKS, MIN_BLOCK), MAX_BLOCK) // d)
-        right = self._space.asarray(np.ascontiguousarray(unmixing.T))
         for start in range(0, n, height):
-            yield self._samples.rows(start, min(start + height, n)) @ right
+            yield self._samples.rows(start, min(start + height, n))
 
     def _reduce(self, blocks: Iterator[Array], pairwise: bool) -> Scores:
         xp, total, count = self._space.xp, 0.0, 0
@@ -74,28 +83,44 @@ class Signals:
 
 
 class CompiledSignals(Signals):
-    """Each pass is one call of a fused kernel."""
+    """Each pass is a fused kernel."""
 
-    _samples: NumpyMatrix
+    name = "Cython dense"
 
     def make_draft(self, whitener: Floats, with_covariance: bool) -> Floats | None:
-        X = self._samples
-        self._draft, gram = _kernels.ica.copy(X.stored, X.shift, whitener, with_covariance)
-        return None if gram is None else gram / self.count
+        self._draft = np.empty((self.count, len(whitener)), np.float32)
+        start, total = 0, np.zeros((len(whitener) * with_covariance, len(whitener)))
+        for X, shift in self._parts():
+            total += _kernels.ica.copy(X, shift, whitener, self._draft[start:], with_covariance)
+            start += len(X)
+        return total / self.count if with_covariance else None
 
     def scores(self, unmixing: Floats, pairwise: bool) -> Scores:
-        X = self._samples
-        return _means(_kernels.ica.scores(X.stored, X.shift, unmixing, pairwise), self.count)
+        sums = (_kernels.ica.scores(X, shift, unmixing, pairwise) for X, shift in self._parts())
+        return _means(reduce(iadd, sums), self.count)
 
     def draft_scores(self, W: Floats, stride: int, pairwise: bool) -> Scores:
         sums = _kernels.ica.scores(self._draft[::stride], None, W, pairwise)
         return _means(sums, math.ceil(self.count / stride))
 
+    def _parts(self) -> Iterable[tuple[Array, Floats]]:
+        """Consecutive samples in a form that the kernels read, and the shift that centres them."""
+        X = self._samples
+        if isinstance(X, NumpyMatrix):
+            return [(X.stored, X.shift)]
+        return ((block, np.zeros(X.shape[1])) for block in self._blocks())
+
+
+def as_samples(X: Array, space: Space) -> Matrix:
+    """X.T, with no copy: what the kernels cannot read is converted a block at a time."""
+    if space.compiled and X.dtype in (np.float32, np.float64) and X.flags.forc and X.flags.aligned:
+        return NumpyMatrix(X.T, space)
+    return ArrayApiMatrix(X.T, space)
+
 
 def as_signals(samples: Matrix, mean: Floats) -> Signals:
     """The fastest passes for a dense matrix, whose columns have this mean."""
-    centred = samples.shifted(mean, None)
-    return (CompiledSignals if isinstance(centred, NumpyMatrix) else Signals)(centred)
+    return (CompiledSignals if samples.space.compiled else Signals)(samples.shifted(mean, None))
 
 
 def _means(sums: Floats, count: int) -> Scores:

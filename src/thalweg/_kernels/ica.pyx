@@ -229,11 +229,12 @@ def scores(cnp.ndarray X, cnp.ndarray shift, W, bint pairwise):
     return launch(&job, draft_task, W, True, rows)
 
 
-def copy(cnp.ndarray X, cnp.ndarray shift, W, bint with_gram):
-    """Y = (X − shift) @ W.T rounded to float32, and if asked Y.T @ Y before the rounding."""
+def copy(cnp.ndarray X, cnp.ndarray shift, W, cnp.ndarray out, bint with_gram):
+    """Write Y = (X − shift) @ W.T to the first rows of `out`, which is C-contiguous float32.
+
+    Returns Y.T @ Y before the rounding, or none of its rows if not `with_gram`.
+    """
     cdef Job job
     job.X = view(X, None, shift)
-    cdef cnp.ndarray Y = np.empty((job.X.n, len(W)), np.float32)
-    job.copy = <float*>cnp.PyArray_DATA(Y)
-    gram = launch(&job, copy_task, W, False, len(W) * with_gram)
-    return Y, gram if with_gram else None
+    job.copy = <float*>cnp.PyArray_DATA(out)
+    return launch(&job, copy_task, W, False, len(W) * with_gram)

@@ -75,7 +75,8 @@ def holds_float32(values: Floats) -> bool:
     return bool((values.astype(np.float32) == values).all())
 
 
-def survey_channels(samples: Matrix) -> tuple[Floats, Basis, float]:
+@serial_blas()
+def survey_channels(samples: Matrix, single: bool) -> tuple[Floats, Basis, float]:
     """The mean of the rows, a basis for their span, and a bound on how far it is from white."""
     space, n = samples.space, samples.shape[0]
     found = survey(samples, space.asarray(np.zeros(n)), None, centre=True, with_gram=True)
@@ -86,7 +87,7 @@ def survey_channels(samples: Matrix) -> tuple[Floats, Basis, float]:
 
     probes = np.linspace(0, n - 1, PROBES).astype(int).tolist()
     rows = np.concatenate([space.to_host(samples.rows(i, i + 1)) for i in probes])
-    single = samples.single or holds_float32(rows)
+    single = single or holds_float32(rows)
     offset = np.abs(mean) / deviation
     rounding = np.maximum(
         EPS32 * (offset if single else np.minimum(offset, PRESUMED_OFFSET)), EPS * offset

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._backends.convert import real_array
+from .._backends.convert import is_single, real_array
 from .._backends.dispatch import HOST, Space
 from .._backends.stacks import Stack, as_stack
 from .._kernels.threads import serial_blas
@@ -31,10 +31,10 @@ class Covariances:
     """The matrices of positive weight. Each is divided by its size, which the criterion ignores."""
 
     def __init__(self, C: Any, sample_weight: Any, space: Space) -> None:
-        C, xp = real_array("C", C, space), space.xp
+        C = real_array("C", C, space)
         if C.ndim != 3 or C.shape[1] != C.shape[2] or 0 in C.shape:
             raise ValueError(f"C must have shape (matrices, d, d), not {tuple(C.shape)}")
-        self.single = xp.isdtype(C.dtype, "real floating") and xp.finfo(C.dtype).bits <= 32
+        self.single = is_single(C, space)
         self._all = self._stack = as_stack(C, space)
         weights = np.ones(C.shape[0])
         if sample_weight is not None:

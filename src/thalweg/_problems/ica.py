@@ -6,10 +6,9 @@ import numpy as np
 
 from .. import _inputs, _kernels
 from .._backends import frames
-from .._backends.convert import real_array
+from .._backends.convert import is_single, real_array
 from .._backends.dispatch import Space, common_space, solver_space
-from .._backends.matrices import as_matrix
-from .._backends.signals import Signals, as_signals
+from .._backends.signals import Signals, as_samples, as_signals
 from .._kernels.threads import serial_blas
 from .._methods.ica_descent import IcaDescent
 from .._methods.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
@@ -153,16 +152,16 @@ def _survey(X: Any, space: Space) -> tuple[Signals, Floats, Basis, float, bool]:
             f"X has {X.shape[0]} channels but only {X.shape[1]} samples; its rows must be the "
             "channels, so it may need transposing: pass X.T"
         )
-    samples = as_matrix("X", X.T, space)
+    samples, single = as_samples(X, space), is_single(X, space)
     try:
-        mean, basis, error = survey_channels(samples)
+        mean, basis, error = survey_channels(samples, single)
     except ValueError:  # a position that it names is one in X.T
-        if found := as_matrix("X", X, space).first_nonfinite():
+        if found := as_samples(X.T, space).first_nonfinite():
             raise _inputs.not_finite("X", found[:2], found[2]) from None
         raise
     if not len(basis.variances):
         raise ValueError("every channel of X is constant, so there is nothing to separate")
-    return as_signals(samples, mean), mean, basis, error, samples.single
+    return as_signals(samples, mean), mean, basis, error, single
 
 
 def _generator(random_state: Any) -> np.random.Generator | np.random.RandomState:

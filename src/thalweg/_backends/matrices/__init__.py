@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..convert import real_array
+from ..convert import is_single, real_array
 from ..dispatch import Space, is_sparse
 from .array_api import ArrayApiMatrix
 from .base import Matrix, Moments, weighted
@@ -36,8 +36,7 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
         return kind(backend.compressed(name, X))
 
     xp = space.xp
-    narrow = xp.isdtype(X.dtype, "real floating") and xp.finfo(X.dtype).bits <= 32
-    X = xp.astype(X, xp.float32 if narrow else xp.float64, copy=False)
+    X = xp.astype(X, xp.float32 if is_single(X, space) else xp.float64, copy=False)
     if not space.compiled:
         return ArrayApiMatrix(X, space)
     return NumpyMatrix(X if X.flags.forc and X.flags.aligned else np.copy(X), space)
