@@ -63,6 +63,21 @@ def test_sine_waves(rng, orthogonal):
         assert tw.amari_distance(tw.ica(A @ S, orthogonal=orthogonal).unmixing, A) < RECOVERED
 
 
+@pytest.mark.parametrize(("k", "orthogonal", "seed"), [(3, True, 15), (2, False, 22)])
+def test_leaves_an_even_mixture_of_two_kinds(backend, k, orthogonal, seed):
+    """On these data the descent alone ends with a uniform and a Laplace source at 45°."""
+    X, A = mixture(np.random.default_rng(seed), k, k, 1000, flat=1)
+    result = tw.ica(backend.array(X), orthogonal=orthogonal)
+    assert tw.amari_distance(backend.numpy(result.unmixing), A) < RECOVERED
+
+
+@pytest.mark.parametrize("orthogonal", [True, False])
+def test_leaves_the_beats_of_two_sine_waves(backend, orthogonal):
+    S = np.sin(2 * np.pi * np.outer([101, 173], np.arange(12_000)) / 12_000)
+    result = tw.ica(backend.array(S), orthogonal=orthogonal, init=[[1, 1], [1, -1]])
+    assert tw.amari_distance(backend.numpy(result.unmixing), np.eye(2)) < 1e-10
+
+
 def test_agrees_with_fastica(rng):
     X, _ = mixture(rng, flat=2)
     theirs = FastICA(whiten="unit-variance", tol=1e-14, max_iter=2000, random_state=0).fit(X.T)

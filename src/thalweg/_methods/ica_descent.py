@@ -1,6 +1,6 @@
 """ICA's criterion, and its descent from few samples in float32 to all of them in float64."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +8,9 @@ import numpy as np
 from .. import _kernels
 from .._backends.signals import Scores, Signals
 from .._typing import Floats, Mask
+from .ica_pairs import GAUSSIAN_LOG_COSH, untangled
 from .relative_lbfgs import Patience, Point, RelativeLbfgs, log_abs_det
 
-# The mean of log cosh over a standard normal variable, by quadrature.
-GAUSSIAN_LOG_COSH = 0.374567207491438
 # The least curvature that the preconditioner assumes. On EEG, five times this took more steps.
 FLOOR = 1e-2
 # L-BFGS remembers as many steps as fit in a quarter of X, within these bounds.
@@ -45,6 +44,10 @@ HELD_STEPS = 15
 HELD_SHARE = 0.4
 # After this many changes of one source's sign, the signs are held for the rest of a stage.
 MAX_FLIPS = 50
+# Evenly mixed pairs are turned up to this many times. Each time halves the sources in a mixture.
+MAX_TURNS = 4
+# They are sought in at least this many samples, where the sampling error is a fifth of their mark.
+PAIR_SAMPLES = 2000
 
 
 class Stage(NamedTuple):
@@ -87,7 +90,7 @@ class IcaDescent:
         """Each point, and whether it meets `tol` for certain. A `warm` start is taken as close."""
         self._held = 0 if warm else HELD_STEPS
         for stage in self._stages(tol, warm):
-            for point in self._descend(W, stage):
+            for point in self._descend_past_false_minima(W, stage):
                 yield point, stage.stride is None and point.norm <= tol
                 if stage.stride not in (1, None) and np.abs(point.W).max() > RUNAWAY:
                     self._lbfgs.forget()
@@ -113,8 +116,18 @@ class IcaDescent:
         yield Stage(1, target, k * DRAFT_NOISE, DRAFT_PATIENCE)
         yield Stage(None, tol, k * EXACT_NOISE, EXACT_PATIENCE)
 
-    def _descend(self, W: Floats, stage: Stage) -> Iterator[Point[Scores]]:
-        """The points of one stage, each under the signs that its own sources call for."""
+    def _descend_past_false_minima(self, W: Floats, stage: Stage) -> Iterator[Point[Scores]]:
+        point = yield from self._descend(W, stage)
+        stride = next((s for s in STRIDES if self._signals.count // s >= PAIR_SAMPLES), 1)
+        for _ in range(MAX_TURNS if self._extended and stage.stride == 1 else 0):
+            turned = untangled(self._signals, point.W, self._source_covariance(point.W), stride)
+            if turned is None:
+                return
+            self._lbfgs.forget()
+            point = yield from self._descend(turned, stage)
+
+    def _descend(self, W: Floats, stage: Stage) -> Generator[Point[Scores], None, Point[Scores]]:
+        """The points of one stage, each under the signs that it calls for. Returns the last."""
         self._stride, self._passes, self._flips[:] = stage.stride, 0, 0
         patience = Patience(stage.patience)
         point: Point[Scores] | None = self._evaluate(W, log_abs_det(W))
@@ -136,8 +149,9 @@ class IcaDescent:
                 self._flips += flipped
                 self._lbfgs.forget()
             if point.norm <= stage.target or not patience.lasts(point, stage.noise):
-                return
+                break
             point = self._lbfgs.step(point, FLOOR, stage.noise)
+        return judged
 
     def _stirred(self, point: Point[Scores], chosen: Mask) -> Point[Scores]:
         """The point with these sources turned among themselves.
