@@ -31,12 +31,23 @@ def test_row_squares(level, rng, layout, dtype, code):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", [(13, 5), (9000, 11), (1500, 200)])
 def test_gram_of_a_sample(level, rng, layout, shape):
-    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    X = rng.normal(size=shape)
     weights = rng.random(shape[0]) * (rng.random(shape[0]) < 0.2)
-    moments = as_matrix("X", layout(X), HOST).moments_with_gram(y, weights)
+    moments = as_matrix("X", layout(X), HOST).weighted_gram(weights)
     np.testing.assert_allclose(moments.gram, (X.T * weights) @ X, atol=1e-10)
-    np.testing.assert_allclose(moments.products, (weights * y) @ X, atol=1e-10)
+    np.testing.assert_allclose(moments.products, weights**2 @ X, atol=1e-10)
     np.testing.assert_allclose(moments.sums, weights @ X, atol=1e-10)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("code", ["auto", "array_api"])
+def test_only_a_sample_skips_rows(rng, layout, code):
+    X, weights = rng.normal(size=(40, 3)), 1.0 * (np.arange(40) < 5)
+    X[20, 1] = np.nan
+    with tw.use_backend(code):
+        matrix = as_matrix("X", layout(X), HOST)
+    assert np.isnan(matrix.moments_with_gram(weights, weights).squares[1])
+    np.testing.assert_allclose(matrix.weighted_gram(weights).gram, X[:5].T @ X[:5])
 
 
 @pytest.mark.parametrize("code", ["auto", "array_api"])

@@ -11,4 +11,5 @@ def gram(
     weights: Floats | None,
     start: int,
     y: Floats | None,
+    every_row: bool = False,
 ) -> Floats: ...

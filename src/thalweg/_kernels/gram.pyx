@@ -88,13 +88,14 @@ def gram(
     cnp.ndarray weights,
     Py_ssize_t start,
     cnp.ndarray y,
+    bint every_row=False,
 ):
     """Z[:, start:].T @ diag(weights) @ Z, for Z = X[:, columns] - shift, or [Z, 1, y] given y."""
     cdef Job job
     job.bands = in_bands(view(X, columns, shift), doubles(weights))
     job.bands.y = doubles(y)
-    # With y, this is the first pass, which must meet any NaN.
-    if y is None and weights is not None and not weights.all() and weights.any():
+    # A first pass reads every row, since it must meet any NaN.
+    if not every_row and weights is not None and not weights.all() and weights.any():
         rows = np.flatnonzero(weights != 0)
         job.bands.rows, job.bands.X.n = <Py_ssize_t*>cnp.PyArray_DATA(rows), len(rows)
     job.start, job.size = start, job.bands.X.p + (0 if y is None else 2)

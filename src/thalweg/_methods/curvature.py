@@ -70,7 +70,7 @@ def quadratic(
 ) -> tuple[Quadratic, Floats | None]:
     """The columns under new row weights, and their Gram matrix if asked, in one pass."""
     total = float(matrix.space.xp.sum(weights))
-    moments = (matrix.moments_with_gram if with_gram else matrix.moments)(weights, weights)
+    moments = matrix.weighted_gram(weights) if with_gram else matrix.moments(weights, weights)
     squares = moments.squares.copy()
     mean = moments.sums / total if centre else None
     variation = squares if mean is None else np.maximum(squares - mean * moments.sums, 0)

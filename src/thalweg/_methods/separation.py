@@ -71,7 +71,7 @@ class _Frame:
     def __init__(self, matrix: Matrix, centre: bool, chosen: Array) -> None:
         self._matrix, self._chosen, p = matrix, chosen, matrix.shape[1]
         self._size = p + centre
-        moments = matrix.moments_with_gram(chosen, chosen)
+        moments = matrix.weighted_gram(chosen)
         total = float(matrix.space.xp.sum(chosen))
         gram = np.block([[moments.gram, moments.sums[:, None]], [moments.sums, total]])
         norms = np.sqrt(gram.diagonal())

@@ -107,12 +107,19 @@ class Matrix(ABC):
 
     def moments_with_gram(self, y: Array, weights: Array | None) -> Moments:
         """`moments` and `gram` together, which a backend may fuse."""
-        xp = self.space.xp
-        rows = None if weights is None else xp.nonzero(weights)[0]
-        if rows is not None and 0 < rows.shape[0] < self.shape[0] / 4:
-            part = self.take_rows(rows)  # a sample, which is worth a copy
-            return part.moments_with_gram(xp.take(y, rows), xp.take(weights, rows))
         return self.moments(y, weights)._replace(gram=self.gram(weights))
+
+    def weighted_gram(self, weights: Array) -> Moments:
+        """`moments_with_gram` of y = weights, for an X known to be finite.
+
+        Rows of zero weight need not be read, so a sample of the rows costs only its share.
+        """
+        xp = self.space.xp
+        rows = xp.nonzero(weights)[0]
+        if not 0 < rows.shape[0] < self.shape[0] / 4:  # too many to be worth a copy
+            return self.moments_with_gram(weights, weights)
+        weights = xp.take(weights, rows)
+        return self.take_rows(rows).moments_with_gram(weights, weights)
 
     def sparse_rows(self) -> Any:
         """The rows as the sparse kernels take them, or None if they cannot."""

@@ -91,7 +91,13 @@ class NumpyMatrix(ArrayApiMatrix):
         return _kernels.gram.gram(self._X, self._columns, self.shift, weights, start, None)
 
     def moments_with_gram(self, y: Floats, weights: Floats | None) -> Moments:
+        return self._bordered(y, weights, every_row=True)
+
+    def weighted_gram(self, weights: Floats) -> Moments:
+        return self._bordered(weights, weights, every_row=False)
+
+    def _bordered(self, y: Floats, weights: Floats | None, every_row: bool) -> Moments:
         p = self.shape[1]
-        bordered = _kernels.gram.gram(self._X, self._columns, self.shift, weights, 0, y)
+        bordered = _kernels.gram.gram(self._X, self._columns, self.shift, weights, 0, y, every_row)
         gram = np.ascontiguousarray(bordered[:p, :p])
         return Moments(bordered[p + 1, :p].copy(), bordered[p, :p].copy(), gram.diagonal(), gram)
