@@ -101,6 +101,14 @@ def test_columns_that_enter_together_may_depend_on_each_other(rng, n):
     assert_allclose(X @ tw.nnls(X, Y).coef, Y, atol=1e-12)
 
 
+def test_the_gap_allows_for_coefficients_that_cancel(rng):
+    for _ in range(40):
+        X, y = rng.normal(size=(8, 4)), rng.normal(size=8)
+        X[:, 0] = 10 ** -rng.uniform(5, 8.5) * X[:, 0] - X[:, 1]
+        exact = Exact(X, y)
+        exact.check(tw.nnls(X, y), exact.nnls())
+
+
 def test_wide_sparse_targets_go_one_by_one(rng):
     X = sp.random_array((60, 5000), density=0.02, format="csc", rng=rng)
     Y = rng.normal(size=(60, 3))

@@ -168,6 +168,8 @@ class ConeDescent:
         noise = design.noise * np.sqrt(squares)
         violations, slack, sizes = _kernels.nonnegative.review(W, self._C, design.reach, noise)
         self._floors[which] = floors = rounding_floor(y_norms + sizes, y_norms)
+        # Correlations under the noise still cost something if large coefficients cancel.
+        slack += np.minimum(noise * sizes, INNER_SHARE * self._tol * squares / 2)
         # The zero dual point is always feasible, and it proves an exact fit.
         self._feasible[which] = feasible = (violations == 0) & (slack < squares / 2)
         gap = np.where(feasible, slack, squares / 2) + (floors / RESIDUAL_EPS) ** 2 / 2
