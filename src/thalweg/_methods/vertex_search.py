@@ -173,7 +173,8 @@ class VertexSearch:
         self.method, self.band.basis = "smoothing and simplex", self.band.basis[:0]
         loss.widen_by_leverage()
         tied = False
-        if self._warm:
+        # At a vertex with many ties, the residuals say nothing of the width that is needed.
+        if self._warm and not loss.tied:
             loss.set_width(band)
         else:
             tied = self._start_cold(penalty)
@@ -197,7 +198,7 @@ class VertexSearch:
             return False
         part.tilt, part.correlated = loss.tilt, False
         part.widen_by_leverage()
-        part.recentre(np.where(np.isinf(penalty), 0, part.coef))
+        part.recentre(np.where(np.isinf(penalty) | part.tied, 0, part.coef))
         part.set_width(part.count)
         # The sample's fit leaves about this share of the rows on the wrong side.
         doubt = math.sqrt(size / part.count)
