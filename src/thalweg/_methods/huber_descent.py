@@ -217,9 +217,8 @@ class HuberDescent:
             u *= math.sqrt(design.total / squares)
         error = np.abs(design.matrix.rmatvec(u) - ridge * point.coef)
         # Within rounding, a correlation is taken to be what the ridge asks for.
-        rounded = np.minimum(error, noise * design.reach)
-        beyond = np.where(error > rounded, (error - rounded) ** 2 / ridge / 2, 0)
-        lost = np.fmin(error**2 / ridge / 2, rounded * np.abs(point.coef) + beyond).sum()
+        excused = np.where(error <= noise * design.reach, error * np.abs(point.coef), np.inf)
+        lost = np.fmin(error**2 / ridge / 2, excused).sum()
         value = loss.space.dot(u, point.residual) + dot(ridge * point.coef, point.coef) / 2 - lost
         self._inside = squares < INSIDE * design.total
         if value > self.bound:

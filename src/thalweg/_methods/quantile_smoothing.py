@@ -121,7 +121,7 @@ def _newton_step(loss: QuantileLoss, penalty: Floats) -> tuple[float, float]:
         return 0.0, 1.0
     step = np.zeros(p)
     step[columns] = d
-    change = loss.design.matrix.matvec(step)
+    change = loss.design.matrix.matvec(step) if d.any() else loss.space.xp.zeros_like(loss.y)
     change += rise
     # A coefficient that lands on zero ends the line there, with the slope from before it.
     landing = np.sign(w) * (w + d == 0)
