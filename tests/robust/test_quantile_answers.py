@@ -89,7 +89,8 @@ def test_recovers_from_a_band_that_cannot_hold_the_fit(rng, monkeypatch):
 
 def test_weights_are_copies(rng):
     (X, y), copies = problem(rng, 300, 5), rng.integers(0, 4, 300)
-    X[copies == 0] = y[copies == 0, None] = 1e15
+    copies[[0, -1]] = 0
+    X[copies == 0] = y[copies == 0, None] = 1e200
     weighted = tw.quantile_l1(X, y, 0.01, sample_weight=copies, fit_intercept=True)
     repeated = solved(X.repeat(copies, axis=0), y.repeat(copies), 0.01, fit_intercept=True)
     np.testing.assert_allclose(weighted.coef, repeated.coef, rtol=1e-10)

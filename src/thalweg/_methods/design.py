@@ -135,7 +135,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
         return (matrix.moments_with_gram if with_gram else matrix.moments)(y, weights)
 
     def first_shift(matrix: Matrix) -> Matrix:
-        return matrix.shifted(matrix.rough_centre(), weights) if centre else matrix
+        return matrix.shifted(_rough_centre(matrix, weights), weights) if centre else matrix
 
     moments = measure(first_shift(X))
     units = _units(X, moments.squares)
@@ -154,6 +154,15 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
     design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
     gram = None if moments.gram is None else design._centre_gram(moments.gram, 0)
     return Survey(design, units, y, (rough, fine), moments.products, gram)
+
+
+def _rough_centre(X: Matrix, weights: Array | None) -> Floats:
+    """From rows that have a weight, since the others may hold anything."""
+    centre = X.rough_centre()
+    if weights is None or not centre.any() or X.space.xp.all(weights > 0):
+        return centre
+    counted = X.space.xp.nonzero(weights > 0)[0]
+    return X.take_rows(counted[:: counted.shape[0] // 3 + 1]).rough_centre()
 
 
 def _units(X: Matrix, squares: Floats) -> Floats | None:
