@@ -23,6 +23,8 @@ SURELY_TIED, LIKELY_TIED = 3, 100
 MAX_STEPS, SHORT_STEPS = 30, 5
 # The interior-point method hands over at this relative gap, or after this many steps.
 HANDOVER, INTERIOR_STEPS = 1e-7, 200
+# It sees y clipped to this many times its median size.
+WILD = 1e8
 # Each step solves its optimality conditions to this share of their worst violation.
 FORCING = 0.01
 # The band is this many times the final inliers, which leaves room for the fit to move.
@@ -72,8 +74,10 @@ def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
     spare = 4 * max(MIN_SPARE, int(np.count_nonzero(loss.coef)) // 4)
     columns, p = loss.working_columns(penalty, spare), len(penalty)
     design = loss.design if len(columns) == p else loss.design.take(columns)
-    part = SmoothedLoss(design, loss.y, loss.limit, loss.tilt)
-    part.coef, part.intercept, part.residual = loss.coef[columns], loss.intercept, loss.residual
+    # Only the side of an outlier matters, but its size would set that of the first steps.
+    xp, wild = loss.space.xp, WILD * SmoothedLoss(design, loss.y, loss.limit).typical_residual()
+    part = SmoothedLoss(design, xp.minimum(xp.maximum(loss.y, -wild), wild), loss.limit, loss.tilt)
+    part.move_to(loss.coef[columns], loss.intercept)
     typical, lam = loss.typical_residual(), penalty[columns]
     method = InteriorPoint(part, ColumnSystem(design, "Cholesky"), np.zeros(len(columns)), lam)
     slope = loss.limit - abs(loss.tilt)
@@ -88,7 +92,7 @@ def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
     # Rows far from the kink go to their bounds, so that they do not count as strays.
     loss.width = math.sqrt(HANDOVER) * typical
     SmoothedLoss.linearise(loss)
-    loss.dual = loss.space.xp.where(loss.curvature > 0, method.dual, loss.dual)
+    loss.dual = xp.where(loss.curvature > 0, method.dual, loss.dual)
     loss.correlation = loss.design.matrix.rmatvec(loss.dual)
 
 

@@ -21,6 +21,8 @@ SAMPLE_PER_COLUMN, MIN_SAMPLE = 30, 1000
 MIN_STRIDE = 6
 # Noise alone frees a coefficient in a sample if its penalty is under this many norms of its column.
 NOISE_NORMS = 3
+# The last vertex is near enough for a band if no penalty has changed by more than this share.
+NEARBY = 0.02
 # Rounds without a better bound on either side before the solve is given up.
 PATIENCE = 4
 
@@ -49,6 +51,7 @@ class VertexSearch:
         self.band = Band(self.loss, quantile)
         self._sample: QuantileLoss | None = None
         self._warm = False  # whether the present point is likely to be near the answer
+        self._penalty = np.zeros_like(self.loss.coef)  # of the last solve
         self.method = "simplex"
 
     @property
@@ -94,7 +97,11 @@ class VertexSearch:
             idle = 0 if gain > rounding else idle + 1
             if bound >= self.bound:
                 self.bound, self.dual = bound, loss.dual if factor == 1 else factor * loss.dual
-            if vertex.objective <= self.best.objective + rounding or self._close(vertex):
+            # If the band was too narrow to hold the fit, its vertex says little. Beside a wild
+            # outlier the objective could not show that.
+            escaped = len(strays) > len(rows) / 2
+            as_good = vertex.objective <= self.best.objective + rounding or self._close(vertex)
+            if vertex.objective < self.best.objective - rounding or (as_good and not escaped):
                 self.best, at_vertex = vertex, True
             # The optimal vertex is worth the last few rounds, as tables are compared with it.
             optimal = (
@@ -105,8 +112,7 @@ class VertexSearch:
             if done:
                 return
             kept = np.union1d(rows, strays) if len(strays) else band.basis
-            if len(strays) > len(rows) / 2:
-                # The band was too narrow to hold the fit, so its vertex says little.
+            if escaped:
                 self._retreat(penalty, 4 * growth * len(rows), first=growth == 1)
                 growth, idle, kept = 2 * growth, 0, band.basis
 
@@ -160,7 +166,9 @@ class VertexSearch:
 
     def _prepare(self, penalty: Floats) -> None:
         """Come near enough to the answer for a band of rows to hold it, and set a dual point."""
-        loss = self.loss
+        loss, before, self._penalty = self.loss, self._penalty, penalty
+        if self._warm and loss.correlated and np.allclose(penalty, before, NEARBY, 0):
+            return
         size = int(np.count_nonzero((penalty == 0) | (loss.coef != 0)))
         band = loss.band_size(size if self._warm else size + MIN_SPARE)
         if band >= WHOLE * loss.count:
