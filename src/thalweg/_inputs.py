@@ -76,10 +76,7 @@ def signs(data: Data, both: bool) -> Array:
 
 def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Matrix:
     """Check the X given to `predict` against the fit."""
-    given = frames.column_names(X)
-    if names is not None and given is not None and given != names:
-        how = "in another order" if set(given) == set(names) else "with other names"
-        raise ValueError(f"X has columns {how} than in the fit, which had {_few(names)}")
+    frames.check_as_fitted("columns", frames.column_names(X), names)
     matrix = as_matrix("X", X, solver_space(common_space(X=X, coef=coef), X=X, coef=coef))
     if matrix.shape[1] != coef.shape[0]:
         raise ValueError(f"X has {matrix.shape[1]} columns, but the fit has {coef.shape[0]}")
@@ -120,11 +117,11 @@ def initial_coef(init: Any, data: Data, solves: int = 0) -> Floats:
     return coef
 
 
-def lams(value: Any) -> Floats:
-    grid = np.array(real_array("lams", value, HOST), dtype=np.float64)
+def lams(value: Any, name: str = "lams") -> Floats:
+    grid = np.array(real_array(name, value, HOST), dtype=np.float64)
     if grid.ndim != 1 or not len(grid):
-        raise ValueError(f"lams must be a non-empty sequence, but its shape is {grid.shape}")
-    _require("lams", grid, np.isfinite(grid) & (grid >= 0), "finite and at least 0", HOST)
+        raise ValueError(f"{name} must be a non-empty sequence, but its shape is {grid.shape}")
+    _require(name, grid, np.isfinite(grid) & (grid >= 0), "finite and at least 0", HOST)
     return grid
 
 
@@ -204,7 +201,3 @@ def _require(name: str, array: Array, valid: Array, rule: str, space: Space) -> 
         first = tuple(int(axis[0]) for axis in space.xp.nonzero(~valid))
         where, value = position(name, first), float(array[first])
         raise ValueError(f"{name} must be {rule}, but {where} is {value}")
-
-
-def _few(names: tuple[Any, ...]) -> str:
-    return ", ".join(map(repr, names[:6])) + (", ..." if len(names) > 6 else "")

@@ -77,24 +77,13 @@ class Fit:
 
     def predict(self, X: Any) -> Array:
         """X @ coef + intercept, of shape (n,), or (n, k) if `coef` has shape (p, k)."""
-        home = space_of(self.coef) or HOST
-        with home.activate(), np.errstate(all="ignore"):
-            matrix = _inputs.prediction_matrix(X, self.coef, self.feature_names)
-            xp = matrix.space.xp
-            coefs, intercepts = self._columns()
-            z = matrix.matmat(coefs).T + matrix.space.asarray(intercepts)
-            if matrix.single and self.coef.dtype == home.xp.float32:
-                z = xp.astype(z, xp.float32)
-            return home.asarray(z if self.coef.ndim == 2 else z[:, 0])
+        return affine(X, self.coef, self.intercept, self.feature_names)
 
     def predict_proba(self, X: Any) -> Array:
         """For a logistic fit, the probability of the label 1, in the shape of `predict`."""
         if not self.problem.startswith("logistic"):
             raise TypeError(f"predict_proba needs a logistic fit, but this is from {self.problem}")
-        z, home = self.predict(X), space_of(self.coef) or HOST
-        with home.activate(), np.errstate(under="ignore"):
-            e = home.xp.exp(-home.xp.abs(z))
-            return home.xp.where(z > 0, 1.0, e) / (1 + e)
+        return sigmoid(self.predict(X))
 
     def summary(self) -> str:
         """A table of the non-zero coefficients by name. Of many solutions, six are shown."""
@@ -134,10 +123,34 @@ class Fit:
         return "target", np.arange(self.coef.shape[1], dtype=np.float64)
 
     def _columns(self) -> tuple[Floats, Floats]:
-        """On the host: one row of coefficients and one intercept for each solution."""
-        coef = np.atleast_2d(real_array("coef", self.coef, HOST).T)
-        intercept = np.atleast_1d(real_array("intercept", self.intercept, HOST))
-        return np.ascontiguousarray(coef, dtype=np.float64), intercept.astype(np.float64)
+        return host_rows(self.coef, self.intercept)
+
+
+def host_rows(coef: Array, intercept: Any) -> tuple[Floats, Floats]:
+    """On the host: one row of coefficients and one intercept for each solution."""
+    coefs = np.atleast_2d(real_array("coef", coef, HOST).T)
+    intercepts = np.atleast_1d(real_array("intercept", intercept, HOST))
+    return np.ascontiguousarray(coefs, dtype=np.float64), intercepts.astype(np.float64)
+
+
+def affine(X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = None) -> Array:
+    """X @ coef + intercept, where `coef` lives. A frame must have the columns in `names`."""
+    home = space_of(coef) or HOST
+    with home.activate(), np.errstate(all="ignore"):
+        matrix = _inputs.prediction_matrix(X, coef, names)
+        xp = matrix.space.xp
+        coefs, intercepts = host_rows(coef, intercept)
+        z = matrix.matmat(coefs).T + matrix.space.asarray(intercepts)
+        if matrix.single and coef.dtype == home.xp.float32:
+            z = xp.astype(z, xp.float32)
+        return home.asarray(z if coef.ndim == 2 else z[:, 0])
+
+
+def sigmoid(z: Array) -> Array:
+    home = space_of(z) or HOST
+    with home.activate(), np.errstate(under="ignore"):
+        e = home.xp.exp(-home.xp.abs(z))
+        return home.xp.where(z > 0, 1.0, e) / (1 + e)
 
 
 # Pickles record these names, so the private modules can be rearranged.

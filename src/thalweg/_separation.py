@@ -58,7 +58,7 @@ class Separation:
 
     def transform(self, X: Any) -> Array:
         """The (k, samples) sources of (d, samples) signals: unmixing @ (X - mean[:, None])."""
-        frames.check_same_order(**{"the fit": self.channel_names, "X": frames.index(X)})
+        frames.check_as_fitted("rows", frames.index(X), self.channel_names)
         with common_space(X=X, unmixing=self.unmixing).activate():
             X, unmixing, mean = self._operands("X", X, "channel", self.unmixing)
             return unmixing @ (X - mean)

@@ -1,4 +1,4 @@
-"""Reads pandas and polars objects without importing either library."""
+"""Reads pandas and polars objects, and the names of Arrow tables, without importing any of them."""
 
 import sys
 from collections import Counter
@@ -32,6 +32,8 @@ def is_missing(entry: Any) -> bool:
 
 
 def column_names(value: Any) -> tuple[Any, ...] | None:
+    if _is(value, "pyarrow", "Table", "RecordBatch"):
+        return tuple(value.column_names)
     return tuple(value.columns) if _is_frame(value) else None
 
 
@@ -41,16 +43,52 @@ def index(value: Any) -> Any:
 
 
 def check_same_order(**labels: Any) -> None:
-    """Refuse two sequences that hold the same labels in different orders. None is passed over."""
+    """Refuse two sequences that hold the same labels in different orders. None is passed over.
+
+    Text labels are refused even if only some are shared. Numbers are not, since a default index
+    overlaps with any index from which rows were dropped.
+    """
     given = [(name, own) for name, own in labels.items() if own is not None]
     for (first, a), (second, b) in combinations(given, 2):
         if _is(a, "pandas", "Index") and a.equals(b):  # quick, and the usual case
             continue
-        if len(a) == len(b) and list(a) != list(b) and Counter(a) == Counter(b):
+        a, b = list(a), list(b)
+        if len(a) != len(b) or a == b:
+            continue
+        same, names = Counter(a) == Counter(b), {label for label in a if isinstance(label, str)}
+        if same or any(
+            theirs in names and theirs != ours for ours, theirs in zip(a, b, strict=True)
+        ):
             raise ValueError(
-                f"{first} and {second} have the same labels in another order; "
-                f"reorder {second}, or pass an array to match by position"
+                f"{first} and {second} have {'the same' if same else 'some'} labels in another "
+                f"order; reorder {second}, or pass an array to match by position"
             )
+
+
+def check_as_fitted(kind: str, given: Any, fitted: tuple[Any, ...] | None) -> None:
+    """Refuse an X whose columns or rows are not labelled as in the fit, if both have labels."""
+    if fitted is not None and given is not None and tuple(given) != fitted:
+        how = "in another order" if set(given) == set(fitted) else "with other names"
+        few = ", ".join(map(repr, fitted[:6])) + (", ..." if len(fitted) > 6 else "")
+        raise ValueError(f"X has {kind} {how} than in the fit, which had {few}")
+
+
+def sparse_or_same(value: Any) -> Any:
+    """A pandas frame whose columns all leave out zeros, as a SciPy matrix; or else the value."""
+    if not _is(value, "pandas", "DataFrame") or value.empty:
+        return value
+    dtypes = set(value.dtypes)
+    sparse = all(
+        _is(dtype, "pandas", "SparseDtype")
+        and dtype.kind in "biuf"
+        and not is_missing(dtype.fill_value)
+        and dtype.fill_value == 0
+        for dtype in dtypes
+    )
+    if sparse and len(dtypes) > 1:  # pandas would make objects of booleans beside numbers
+        common = np.result_type(*(dtype.subtype for dtype in dtypes))
+        value = value.astype(sys.modules["pandas"].SparseDtype(common, common.type(0)))
+    return value.sparse.to_coo() if sparse else value
 
 
 def values(name: str, value: Any) -> NDArray[Any]:

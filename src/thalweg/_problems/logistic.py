@@ -180,6 +180,12 @@ def logistic_l1_path(
     return solve_path("logistic_l1_path", build, call, lams, n_lams, lam_min_ratio)
 
 
+def logistic_l2_path(X: Any, y: Any, lams: Any, *, fit_intercept: bool, **controls: Any) -> Fit:
+    """For cross-validation. A ridge has no lam_max, so there is no default grid."""
+    build = _builder(False, fit_intercept, None)
+    return solve_path("logistic_l2_path", build, Call(X, y, **controls), lams, None, None)
+
+
 def logistic_l1_lam_max(
     X: Any,
     y: Any,

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..convert import is_single, real_array
 from ..dispatch import Space, is_sparse
+from ..frames import sparse_or_same
 from .array_api import ArrayApiMatrix
 from .base import Matrix, Moments, weighted
 from .numpy_dense import NumpyMatrix
@@ -16,6 +17,7 @@ __all__ = ["Matrix", "Moments", "as_matrix", "weighted"]
 
 def as_matrix(name: str, X: Any, space: Space) -> Matrix:
     """X behind the fastest operations that `space` has. Its values are not checked."""
+    X = sparse_or_same(X)
     sparse = is_sparse(X)
     X = X if sparse else real_array(name, X, space)
     if X.ndim != 2:
