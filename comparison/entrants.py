@@ -196,7 +196,14 @@ PEERS: dict[str, list[Entrant]] = {
         Entrant("SciPy", _nnls, "C", has_tol=False),
         Entrant(
             "scikit-learn (Gram)",
-            _linear("Lasso", _alpha, positive=True, precompute=True),
+            # With no penalty its own test never passes, so `tol` sets the number of sweeps.
+            _linear(
+                "Lasso",
+                lambda work, tol: {"max_iter": round(3 * np.log10(tol) ** 2)},
+                alpha=0,
+                positive=True,
+                precompute=True,
+            ),
             suits=lambda work: work.y.ndim == 1,
         ),
     ],
