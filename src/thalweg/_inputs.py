@@ -33,7 +33,7 @@ class Data:
 
     def export(self, array: Array) -> Array:
         """A host array or an array of the solver's space, in the caller's library and device."""
-        return array if self.home.is_numpy else self.home.asarray(array)
+        return array if self.home.is_numpy else self.home.export(array)
 
 
 def regression_data(X: Any, y: Any, sample_weight: Any, home: Space, many: bool = False) -> Data:
@@ -42,13 +42,15 @@ def regression_data(X: Any, y: Any, sample_weight: Any, home: Space, many: bool 
         X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight)
     )
     space = solver_space(home, X=X, y=y, sample_weight=sample_weight)
+    names = frames.column_names(X)
+    X, y, sample_weight = space.align(X=X, y=y, sample_weight=sample_weight)
     matrix = as_matrix("X", X, space)
     n = matrix.shape[0]
     target, weights = _targets(y, n, space) if many else _vector("y", y, n, "row", space), None
     _require("y", target, space.xp.isfinite(target), "finite", space)
     if sample_weight is not None:
         weights = sample_weights(sample_weight, n, space)
-    return Data(matrix, target, weights, frames.column_names(X), home)
+    return Data(matrix, target, weights, names, home)
 
 
 def sample_weights(value: Any, n: int, space: Space, owner: str = "X", unit: str = "row") -> Array:
@@ -193,7 +195,7 @@ def _vector(name: str, value: Any, length: int, unit: str, space: Space, owner: 
             f"but its shape is {tuple(array.shape)}"
         )
     array = xp.astype(xp.reshape(array, (length,)), xp.float64, copy=False)
-    return np.require(array, requirements=["C", "A"]) if space.is_numpy else array
+    return space.contiguous(array)
 
 
 def _require(name: str, array: Array, valid: Array, rule: str, space: Space) -> None:

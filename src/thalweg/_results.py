@@ -1,13 +1,15 @@
 """What the solvers return."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _inputs
+from ._backends import frames
 from ._backends.convert import real_array
-from ._backends.dispatch import HOST, space_of
+from ._backends.dispatch import HOST, blocks, is_dask, space_of
 from ._typing import Array, Floats
 
 
@@ -136,6 +138,9 @@ def host_rows(coef: Array, intercept: Any) -> tuple[Floats, Floats]:
 def affine(X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = None) -> Array:
     """X @ coef + intercept, where `coef` lives. A frame must have the columns in `names`."""
     home = space_of(coef) or HOST
+    if is_dask(X) and home.is_numpy:
+        frames.check_as_fitted("columns", frames.column_names(X), names)
+        return blocks().map_rows(partial(affine, coef=coef, intercept=intercept), X)
     with home.activate(), np.errstate(all="ignore"):
         matrix = _inputs.prediction_matrix(X, coef, names)
         xp = matrix.space.xp

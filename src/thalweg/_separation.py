@@ -7,7 +7,7 @@ import numpy as np
 
 from ._backends import frames
 from ._backends.convert import real_array
-from ._backends.dispatch import HOST, common_space, space_of
+from ._backends.dispatch import HOST, applied_space
 from ._results import History
 from ._typing import Array
 
@@ -59,7 +59,7 @@ class Separation:
     def transform(self, X: Any) -> Array:
         """The (k, samples) sources of (d, samples) signals: unmixing @ (X - mean[:, None])."""
         frames.check_as_fitted("rows", frames.index(X), self.channel_names)
-        with common_space(X=X, unmixing=self.unmixing).activate():
+        with applied_space(X=X, unmixing=self.unmixing).activate():
             X, unmixing, mean = self._operands("X", X, "channel", self.unmixing)
             return unmixing @ (X - mean)
 
@@ -73,7 +73,7 @@ class Separation:
         exclude : int, collection of int, or boolean mask of length k
             The sources to leave out, such as blinks.
         """
-        space = common_space(S=S, mixing=self.mixing)
+        space = applied_space(S=S, mixing=self.mixing)
         with space.activate():
             S, mixing, mean = self._operands("S", S, "source", self.mixing)
             kept = _kept(exclude, S.shape[0])
@@ -94,7 +94,7 @@ class Separation:
 
     def _operands(self, name: str, value: Any, row: str, matrix: Array) -> list[Array]:
         """The checked signals, the matrix that multiplies them and the mean, in one dtype."""
-        space = space_of(matrix) or HOST
+        space = applied_space(value=value, matrix=matrix)
         xp, array = space.xp, real_array(name, value, space)
         if array.ndim != 2 or array.shape[0] != matrix.shape[1]:
             raise ValueError(
@@ -104,7 +104,8 @@ class Separation:
         dtype = matrix.dtype
         if xp.isdtype(array.dtype, "real floating"):
             dtype = xp.result_type(array.dtype, dtype)
-        return [xp.astype(a, dtype, copy=False) for a in (array, matrix, self.mean[:, None])]
+        operands = array, space.asarray(matrix), space.asarray(self.mean[:, None])
+        return [xp.astype(operand, dtype, copy=False) for operand in operands]
 
 
 def _kept(exclude: Any, k: int) -> Array:

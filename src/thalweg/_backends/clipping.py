@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats, Indices
-from .dispatch import Space
+from .dispatch import Space, blocks
 
 # An outlier whose guessed dual value is within this share of its bound has settled there.
 SETTLED = 0.02
@@ -41,6 +41,8 @@ class Rows:
         self, residual: Array, bound: float, change: Array | None = None, time: float = 0.0
     ) -> Sums:
         """For e = residual - time * change."""
+        if self.space.blocked:
+            return blocks().run_fused(self.sums, residual, bound, change, time)
         if self.space.compiled:
             arguments = self.weights, self.sharpness, bound, change, time
             return Sums(*_kernels.clipping.sums(residual, *arguments))
@@ -62,6 +64,9 @@ class Rows:
         An outlier has no slope. But if `guess` has its dual value short of the bound, it gets the
         slope of a chord, as in the primal-dual Newton methods for total variation.
         """
+        if self.space.blocked:
+            arguments = residual, guess, width, limit, tilt
+            return blocks().run_fused(self.linearise, *arguments, vectors=2, sums=False)
         if self.space.compiled:
             return _kernels.clipping.linearise(
                 residual, self.weights, self.sharpness, guess, width, limit, tilt, SETTLED * limit
@@ -90,6 +95,8 @@ def gather(space: Space, vector: Array, rows: Indices) -> Floats:
 
 def replace(space: Space, vector: Array, rows: Indices, values: Floats) -> Array:
     """A copy of `vector` with other values at these increasing positions."""
+    if space.blocked:
+        return blocks().replace(vector, rows, values)
     if space.compiled:
         vector = vector.copy()
         vector[rows] = values

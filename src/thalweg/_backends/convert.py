@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .._typing import Array
 from . import frames
-from .dispatch import Space, is_sparse, space_of
+from .dispatch import Space, blocks, is_dask, is_sparse, space_of
 
 
 def position(name: str, index: Any) -> str:
@@ -27,6 +27,8 @@ def real_array(name: str, value: Any, space: Space) -> Array:
         return value
     if is_sparse(value):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
+    if is_dask(value):
+        value = blocks().as_array(name, value)
     home = space_of(value)
     if home is None or home.is_numpy:
         array = _host_array(name, value)

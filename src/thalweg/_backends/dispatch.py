@@ -1,11 +1,12 @@
 """Finds where a call's arrays live, and whether the compiled kernels may serve them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Literal
+from importlib import import_module
+from typing import Any, ClassVar, Literal
 
 import array_api_compat as compat
 import numpy as np
@@ -43,6 +44,8 @@ class Space:
 
     xp: Any
     device: Any
+    #: Whether arrays of rows are lazy and split among workers, as `blocks` provides.
+    blocked: ClassVar[bool] = False
 
     def __str__(self) -> str:
         return self.library if self.is_numpy else f"{self.library} on {self.device}"
@@ -67,6 +70,28 @@ class Space:
     def asarray(self, value: Any, dtype: Any = None) -> Array:
         """Move a list, a scalar or a host array here."""
         return self.xp.asarray(value, dtype=dtype, device=self.device)
+
+    def export(self, value: Any) -> Array:
+        """A solver's result, for a caller whose arrays live here."""
+        return self.asarray(value)
+
+    def align(self, **arrays: Any) -> list[Any]:
+        """A matrix and the arguments that have its rows, made ready to be used together."""
+        return list(arrays.values())
+
+    def contiguous(self, array: Array) -> Array:
+        """The array in C order, and aligned as the kernels need it."""
+        if self.is_numpy:
+            return np.require(array, requirements=["C", "A"])
+        return self.xp.reshape(self.xp.reshape(array, (-1,)), array.shape)
+
+    def later(self, operation: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], Any]:
+        """A function that returns the result of a reduction, such as `dot` or a matrix's `gram`.
+
+        On a cluster, all that have been asked for share one pass and one trip to the scheduler.
+        """
+        result = operation(*args, **options)
+        return lambda: result
 
     def to_host(self, array: Array) -> NDArray[Any]:
         """Move an array of this space to the host, without a copy if it is there already."""
@@ -102,6 +127,16 @@ def is_sparse(value: Any) -> bool:
     return any(module is not None and module.issparse(value) for module in modules)
 
 
+def is_dask(value: Any) -> bool:
+    """Whether this is a Dask array, data frame or series."""
+    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "ndim")
+
+
+def blocks() -> Any:
+    """The Dask backend, which imports Dask."""
+    return import_module(f"{__package__}.blocks")
+
+
 def space_of(value: Any) -> Space | None:
     """Where an array lives, or None for what adapts to any space, such as a list or a scalar."""
     if isinstance(value, np.ndarray):
@@ -110,6 +145,10 @@ def space_of(value: Any) -> Space | None:
         return None
     if is_sparse(value):
         return HOST if type(value).__module__.startswith("scipy") else space_of(value.data)
+    if is_dask(value):
+        return blocks().DASK
+    if hasattr(type(value), "blocked_space"):
+        return blocks().BLOCKED
     if compat.is_array_api_obj(value):
         device = compat.device(value)
         sharded = hasattr(device, "device_set")  # JAX places what is combined with such an array
@@ -121,6 +160,8 @@ def solver_space(space: Space, **arguments: Any) -> Space:
     """Where a solver computes: PyTorch's and JAX's CPU arrays are viewed as NumPy arrays."""
     if space.is_numpy:
         return space
+    if space.library == "dask":
+        return blocks().BLOCKED
     if space.library in ("torch", "jax"):
         arrays = {name: value for name, value in arguments.items() if space_of(value)}
         for name, array in arrays.items():
@@ -153,3 +194,11 @@ def common_space(**arguments: Any) -> Space:
                 "move them to one library and device"
             )
     return found or HOST
+
+
+def applied_space(**arguments: Any) -> Space:
+    """`common_space` for data, which comes first, and a result. Those from Dask are NumPy's."""
+    data, *results = arguments.values()
+    if is_dask(data) and all(space_of(result) is HOST for result in results):
+        return blocks().DASK
+    return common_space(**arguments)

@@ -34,7 +34,8 @@ def is_missing(entry: Any) -> bool:
 def column_names(value: Any) -> tuple[Any, ...] | None:
     if _is(value, "pyarrow", "Table", "RecordBatch"):
         return tuple(value.column_names)
-    return tuple(value.columns) if _is_frame(value) else None
+    lazy = _is(value, "dask.dataframe", "DataFrame")
+    return tuple(value.columns) if lazy or _is_frame(value) else None
 
 
 def index(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .. import _kernels
 from .._typing import Array
-from .dispatch import Space
+from .dispatch import Space, blocks
 from .matrices import weighted
 
 
@@ -32,6 +32,8 @@ class Labels:
 
     def evaluate(self, start: Array, direction: Array, t: float) -> Rows:
         """The loss at z = start + t * direction."""
+        if self.space.blocked:
+            return Rows(*blocks().run_fused(self.evaluate, start, direction, t, vectors=3))
         if self.space.compiled:
             return Rows(*_kernels.logistic.evaluate(self.y, self.weights, start, direction, t))
         xp, z = self.space.xp, start + t * direction
@@ -44,6 +46,8 @@ class Labels:
 
     def entropy(self, u: Array, factor: float) -> float:
         """The weighted sum of the binary entropies of the shares factor * y * u / weights."""
+        if self.space.blocked:
+            return blocks().run_fused(self.entropy, u, factor)
         if self.space.compiled:
             return _kernels.logistic.entropy(self.y, self.weights, u, factor)
         xp, a = self.space.xp, factor * self.y * u

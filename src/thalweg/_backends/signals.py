@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats
-from .dispatch import Space
+from .dispatch import Space, blocks
 from .matrices import Matrix
 from .matrices.array_api import ArrayApiMatrix
 from .matrices.base import MAX_BLOCK, MIN_BLOCK
@@ -113,6 +113,8 @@ class CompiledSignals(Signals):
 
 def as_samples(X: Array, space: Space) -> Matrix:
     """X.T, with no copy: what the kernels cannot read is converted a block at a time."""
+    if space.blocked:
+        return blocks().as_matrix("X.T", X.T)
     if space.compiled and X.dtype in (np.float32, np.float64) and X.flags.forc and X.flags.aligned:
         return NumpyMatrix(X.T, space)
     return ArrayApiMatrix(X.T, space)
@@ -120,6 +122,8 @@ def as_samples(X: Array, space: Space) -> Matrix:
 
 def as_signals(samples: Matrix, mean: Floats) -> Signals:
     """The fastest passes for a dense matrix, whose columns have this mean."""
+    if samples.space.blocked:
+        return blocks().BlockedSignals(samples.shifted(mean, None))
     return (CompiledSignals if samples.space.compiled else Signals)(samples.shifted(mean, None))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats, Indices
-from .dispatch import Space
+from .dispatch import Space, blocks
 from .matrices import Matrix, as_matrix
 
 
@@ -35,6 +35,11 @@ class Stack:
     def flattened(self, width: int) -> Matrix:
         """The same entries, in rows of this length."""
         return as_matrix("C", self._space.xp.reshape(self._C, (-1, width)), self._space)
+
+    def first_nonfinite(self) -> tuple[int, int, int, float] | None:
+        """The position and value of the first NaN or infinity."""
+        found = self.flattened(self.size).first_nonfinite()
+        return found and (found[0] // self.size, found[0] % self.size, found[1], found[2])
 
     def sum(self, weights: Floats) -> Floats:
         total = self.flattened(self.size**2).rmatvec(self._space.asarray(weights))
@@ -110,6 +115,8 @@ class CompiledStack(Stack):
 
 def as_stack(C: Array, space: Space) -> Stack:
     """A real array of shape (n, d, d) behind the fastest operations that `space` has."""
+    if space.blocked:
+        return blocks().as_stack(C)
     if space.compiled:
         return CompiledStack(np.require(C, np.float64, ["C", "A"]), space)
     return Stack(space.xp.astype(C, space.xp.float64, copy=False), space)

@@ -79,7 +79,7 @@ def holds_float32(values: Floats) -> bool:
 def survey_channels(samples: Matrix, single: bool) -> tuple[Floats, Basis, float]:
     """The mean of the rows, a basis for their span, and a bound on how far it is from white."""
     space, n = samples.space, samples.shape[0]
-    found = survey(samples, space.asarray(np.zeros(n)), None, centre=True, with_gram=True)
+    found = survey(samples, 0 * samples.row_numbers(), None, centre=True, with_gram=True)
     design, units = found.design, 1.0 if found.units is None else found.units
     assert found.gram is not None
     assert design.mean is not None

@@ -31,7 +31,7 @@ class Covariances:
     """The matrices of positive weight. Each is divided by its size, which the criterion ignores."""
 
     def __init__(self, C: Any, sample_weight: Any, space: Space) -> None:
-        C = real_array("C", C, space)
+        (C,) = space.align(C=real_array("C", C, space))
         if C.ndim != 3 or C.shape[1] != C.shape[2] or 0 in C.shape:
             raise ValueError(f"C must have shape (matrices, d, d), not {tuple(C.shape)}")
         self.single = is_single(C, space)
@@ -119,9 +119,8 @@ class Covariances:
         return holds_float32(first) and bool((np.frexp(first)[0] * 2**16 % 1).any())
 
     def _refuse_nonfinite(self) -> None:
-        d = self._all.size
-        if found := self._all.flattened(d).first_nonfinite():
-            raise _inputs.not_finite("C", (*divmod(found[0], d), found[1]), found[2])
+        if found := self._all.first_nonfinite():
+            raise _inputs.not_finite("C", found[:3], found[3])
 
     def _require(self, valid: Mask, fault: str) -> None:
         if not valid.all():

@@ -147,21 +147,27 @@ def _survey(X: Any, space: Space) -> tuple[Signals, Floats, Basis, float, bool]:
     X = real_array("X", X, space)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must have shape (channels, samples), not {tuple(X.shape)}")
-    if X.shape[0] > X.shape[1]:
-        raise ValueError(
-            f"X has {X.shape[0]} channels but only {X.shape[1]} samples; its rows must be the "
-            "channels, so it may need transposing: pass X.T"
-        )
+    _require_samples(*X.shape)
     samples, single = as_samples(X, space), is_single(X, space)
+    _require_samples(*samples.shape[::-1])  # a lazy array may not have known its length
     try:
         mean, basis, error = survey_channels(samples, single)
     except ValueError:  # a position that it names is one in X.T
-        if found := as_samples(X.T, space).first_nonfinite():
-            raise _inputs.not_finite("X", found[:2], found[2]) from None
+        channels = np.flatnonzero(~np.isfinite(samples.max_abs()))[:1]
+        if len(channels) and (found := samples.take(channels).first_nonfinite()):
+            raise _inputs.not_finite("X", (channels[0], found[0]), found[2]) from None
         raise
     if not len(basis.variances):
         raise ValueError("every channel of X is constant, so there is nothing to separate")
     return as_signals(samples, mean), mean, basis, error, single
+
+
+def _require_samples(channels: int, samples: int) -> None:
+    if channels > samples:
+        raise ValueError(
+            f"X has {channels} channels but only {samples} samples; its rows must be the "
+            "channels, so it may need transposing: pass X.T"
+        )
 
 
 def _generator(random_state: Any) -> np.random.Generator | np.random.RandomState:

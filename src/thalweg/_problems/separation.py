@@ -103,7 +103,7 @@ def conclude(
         problem=monitor.name,
         n_iter=len(history.seconds),
         history=history,
-        **{name: home.asarray(array) for name, array in arrays.items()},
+        **{name: home.export(array) for name, array in arrays.items()},
         **fields,
     )
     if not result.converged:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import _kernels
-from ..dispatch import generic_forced
+from ..dispatch import blocks, generic_forced, is_dask
 from . import arguments, compiled, generic
 
 
@@ -36,6 +36,8 @@ def quantile_huber(y: Any, p: Any, tau: Any, w: Any, delta: Any, reduction: str,
 def _evaluate(
     name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str, grad: bool
 ) -> Any:
+    if any(map(is_dask, (*values, w, delta))):
+        return blocks().losses.evaluate(name, values, w, delta, reduction, grad)
     call = arguments.check(name, values, w, delta, reduction)
     use_kernels = call.space.compiled and all(array.size for array in call.arrays)
     value, gradient = (compiled if use_kernels else generic).evaluate(call, grad)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..convert import is_single, real_array
-from ..dispatch import Space, is_sparse
+from ..dispatch import Space, blocks, is_dask, is_sparse
 from ..frames import sparse_or_same
 from .array_api import ArrayApiMatrix
 from .base import Matrix, Moments, weighted
@@ -30,6 +30,8 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
     if X.shape[0] == 0:
         raise ValueError(f"{name} has no rows")
 
+    if space.blocked or is_dask(X):
+        return blocks().as_matrix(name, X)
     if sparse:
         if not space.is_numpy:
             raise TypeError(f"{name} is a sparse matrix of {space}; only SciPy's are supported")

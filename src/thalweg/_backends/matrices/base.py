@@ -38,11 +38,19 @@ class Matrix(ABC):
     entries: int  #: how many values one pass reads
     single: bool  #: whether they are float32
     take_copies = False  #: whether `take` holds a copy of its columns
+    remote = False  #: whether each operation is a trip to workers, and a read of all of X
     shift: Floats  #: what `shifted` has taken from each column so far
 
     @property
     def nbytes(self) -> int:
+        """Its size, against which workspaces are measured. A remote matrix states no more than
+        they may take."""
         return self.entries * (4 if self.single else 8)
+
+    @property
+    def sample_rows(self) -> int:
+        """The most rows that a sample should name, since they may have to come to the host."""
+        return self.shape[0]
 
     @property
     @abstractmethod
@@ -120,6 +128,11 @@ class Matrix(ABC):
             return self.moments_with_gram(weights, weights)
         weights = xp.take(weights, rows)
         return self.take_rows(rows).moments_with_gram(weights, weights)
+
+    def row_numbers(self) -> Array:
+        """0, 1, ..., n - 1."""
+        xp = self.space.xp
+        return xp.arange(self.shape[0], dtype=xp.float64, device=self.space.device)
 
     def sparse_rows(self) -> Any:
         """The rows as the sparse kernels take them, or None if they cannot."""

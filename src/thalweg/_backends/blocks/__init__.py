@@ -1,0 +1,27 @@
+"""The Dask backend. It is imported only once a Dask collection has been seen.
+
+A solver's arrays are split into blocks of rows, and each block goes to its own backend on a worker.
+Work on them is put off until the host needs a number; `graph.py` then makes one task of it for each
+block, which reads its block of X at most once and leaves the new vectors on the worker.
+"""
+
+from . import losses
+from .fused import replace, run_fused
+from .inputs import as_array, map_rows
+from .matrix import as_matrix
+from .signals import BlockedSignals
+from .space import BLOCKED, DASK
+from .stack import as_stack
+
+__all__ = [
+    "BLOCKED",
+    "DASK",
+    "BlockedSignals",
+    "as_array",
+    "as_matrix",
+    "as_stack",
+    "losses",
+    "map_rows",
+    "replace",
+    "run_fused",
+]

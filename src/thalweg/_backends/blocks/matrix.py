@@ -1,0 +1,280 @@
+"""A matrix in blocks of rows, each behind the backend that it would have on its own."""
+
+import copy
+from collections.abc import Callable
+from functools import partial, reduce
+from itertools import combinations_with_replacement
+from typing import Any, Self
+
+import numpy as np
+from dask.task_spec import Task, TaskRef
+
+from ..._typing import Array, Floats, Indices
+from .. import matrices, memory
+from ..convert import is_single
+from ..dispatch import HOST, is_sparse
+from ..matrices import Matrix
+from ..matrices.array_api import PRODUCTS_PER_READ
+from .array import Blocked, Layout
+from .fused import operand, split_outputs
+from .graph import Each, Node, Reduction, eager
+from .inputs import Opened, open_rows
+from .scheduler import new_keys
+from .space import BLOCKED
+
+# Reading an entry from a file or a network takes about this many times as long as from memory.
+READ_COST = 16
+# A workspace on the host may take this share of its free memory. Each task may make one too, so it
+# is also held to this many blocks, or to this size if they are small.
+HOST_SHARE, WORKSPACE_BLOCKS, WORKSPACE_BYTES = 1 / 4, 4, 2**28
+# Rows that are copied to the host as a sample may take this much.
+SAMPLE_BYTES = 2**26
+# The partial sums, their total and its factor: the copies of a Gram matrix that the host holds.
+GRAM_COPIES = 3
+
+
+class BlockedMatrix(Matrix):
+    """Its views are views of each block, made again in each pass. No copy of X is ever stored."""
+
+    name = "Dask"
+    space = BLOCKED
+    remote = True
+
+    def __init__(self, X: Opened) -> None:
+        self.layout, self.shape, self.single = X.layout, X.shape, is_single(X, HOST)  # type: ignore[assignment]
+        self.node = Node(_as_matrix, X.args[0], X, transient=True)
+        self.shift, self._resident = np.zeros(X.shape[1]), X.resident
+        rows = sum(probe.length for probe in X.probes)
+        self._sparse = any(probe.sparse for probe in X.probes)
+        self._density = sum(probe.entries for probe in X.probes) / max(rows * X.shape[1], 1)
+        self._centre = max(X.probes, key=lambda probe: probe.length).centre
+        block = 8 * self._density * max(X.layout.lengths.values) * X.shape[1]
+        room = max(WORKSPACE_BLOCKS * block, WORKSPACE_BYTES)
+        self._room = int(min(room, HOST_SHARE * memory.available_bytes()))
+
+    @property
+    def entries(self) -> int:  # type: ignore[override]
+        """If the blocks are sparse, an estimate from those that were probed."""
+        return round(self._density * self.shape[0] * self.shape[1])
+
+    @property
+    def nbytes(self) -> int:
+        return min(super().nbytes, self._room)
+
+    @property
+    def gram_passes(self) -> float:
+        length = self._density * self.shape[1]
+        products = 1 + length if self._sparse else length / 2 / PRODUCTS_PER_READ
+        return 1 + products / (1 if self._resident else READ_COST)
+
+    @property
+    def sample_rows(self) -> int:
+        return max(1, int(SAMPLE_BYTES / max(8 * self._density * self.shape[1], 8)))
+
+    def _view(self, layout: Layout, node: Node, shift: Floats) -> Self:
+        view = copy.copy(self)
+        view.layout, view.node, view.shift, view._centre = layout, node, shift, None
+        view.shape = layout.size, len(shift)
+        return view
+
+    def _call(self, name: str, *args: Any) -> tuple[Any, ...]:
+        """The function and arguments for an operation of each block's own matrix."""
+        return _operate, name, self.node, *args
+
+    def _reduce(self, name: str, *args: Any, **options: Any) -> Reduction:
+        return self.layout.reduce(*self._call(name, *args), **options)
+
+    def _gram(self, name: str, *args: Any) -> Reduction:
+        p = self.shape[1]
+        _require_square(p, "columns")
+        return self._reduce(name, *args, nbytes=8 * p * p)
+
+    def take(self, columns: Indices) -> Self:
+        node = self.layout.view(*self._call("take", columns))
+        return self._view(self.layout, node, self.shift[columns])
+
+    def take_rows(self, rows: Array) -> Any:
+        """Rows that `nonzero` found are a view. Those that the host names are copied to it."""
+        if isinstance(rows, Blocked):
+            node = rows.layout.view(*self._call("take_rows", rows - self._starts(rows.layout)))
+            return self._view(rows.layout, node, self.shift)
+        nbytes = 3 * 8 * self._density * len(rows) * self.shape[1]
+        memory.require(nbytes, f"A copy of {len(rows)} rows on the client", "use fewer columns")
+        local, order = self.layout.locate(rows)
+        node = Node(_copy_rows, self.node, Each(local), transient=True)
+        parts = self.layout.blocks.fetch(node, [i for i, own in enumerate(local) if len(own)])
+        X = _stack_rows(parts)
+        del parts
+        return matrices.as_matrix("X", X if (np.diff(rows) > 0).all() else X[order], HOST)
+
+    def _starts(self, subset: Layout) -> Blocked:
+        return Blocked(subset, np.empty(0, np.intp), 0, np.intp, self.layout.starts, transient=True)
+
+    def shifted(self, shift: Floats, weights: Array | None) -> Self:
+        node = self.layout.view(*self._call("shifted", shift, self.layout.split(weights)))
+        return self._view(self.layout, node, self.shift + shift)
+
+    def scaled(self, factors: Floats) -> Self:
+        view = self._view(self.layout, self.layout.view(*self._call("scaled", factors)), self.shift)
+        view.single = False
+        return view
+
+    def rough_centre(self) -> Floats:
+        """That of the longest block."""
+        if self._centre is None:
+            node, lengths = self.layout.view(*self._call("rough_centre")), self.layout.lengths
+            self._centre = self.layout.blocks.fetch(node, [int(np.argmax(lengths.values))])[0]
+        return np.array(self._centre)
+
+    def row_ranges(self) -> list[tuple[int, int]]:
+        return [(0, self.shape[0])]
+
+    def rows(self, start: int, stop: int) -> Array:
+        if (start, stop) != (0, self.shape[0]):
+            return self.take_rows(np.arange(start, stop)).rows(0, stop - start)
+        whole = self.layout.array(self.shape[1:], 0, *self._call("rows", 0, self.layout.lengths))
+        whole.transient = True
+        return whole
+
+    def row_numbers(self) -> Array:
+        numbers = self.layout.array((), 0, _count_from, self.layout.starts, self.layout.lengths)
+        numbers.transient = True
+        return numbers
+
+    def matvec(self, w: Floats) -> Array:
+        return self.layout.array((), 0, *self._call("matvec", w))
+
+    def matmat(self, W: Floats) -> Array:
+        return self.layout.array((len(W),), 1, *self._call("matmat", W))
+
+    def row_squares(self, factors: Floats) -> Array:
+        return self.layout.array((), 0, *self._call("row_squares", factors))
+
+    @eager
+    def rmatvec(self, r: Array) -> Reduction:
+        return self._reduce("rmatvec", self.layout.split(r), nbytes=8 * self.shape[1])
+
+    @eager
+    def rmatmat(self, R: Array) -> Reduction:
+        return self._reduce("rmatmat", self.layout.split(R), nbytes=8 * R.shape[0] * self.shape[1])
+
+    @eager
+    def normal(self, v: Floats, weights: Array | None) -> Reduction:
+        return self._reduce("normal", v, self.layout.split(weights), nbytes=8 * len(v))
+
+    def residual(
+        self, y: Array, w: Floats, offset: float, weights: Array | None
+    ) -> tuple[Array, Floats]:
+        call = self._call("residual", self.layout.split(y), w, offset, self.layout.split(weights))
+        (r,), rest = split_outputs(self.layout, self.layout.view(*call), 1)
+        return r, rest()[0]
+
+    @eager
+    def moments(self, y: Array, weights: Array | None) -> Reduction:
+        vectors = map(self.layout.split, (y, weights))
+        return self._reduce("moments", *vectors, nbytes=24 * self.shape[1])
+
+    @eager
+    def gram(self, weights: Array | None, start: int = 0) -> Reduction:
+        return self._gram("gram", self.layout.split(weights), start).then(_writable)
+
+    @eager
+    def moments_with_gram(self, y: Array, weights: Array | None) -> Reduction:
+        vectors = map(self.layout.split, (y, weights))
+        return self._gram("moments_with_gram", *vectors).then(_with_writable_gram)
+
+    @eager
+    def weighted_gram(self, weights: Array) -> Reduction:
+        return self._gram("weighted_gram", self.layout.split(weights)).then(_with_writable_gram)
+
+    @eager
+    def root(self, weights: Array | None, mean: Floats | None) -> Reduction:
+        _require_square(min(self.shape), "columns")
+        nbytes = 8 * min(self.shape) * self.shape[1]
+        roots = self._reduce("root", self.layout.split(weights), mean, merge=_root, nbytes=nbytes)
+        return roots.then(_writable)
+
+    def row_gram(self, factors: Floats | None = None) -> Floats:
+        """Each pair of blocks must meet, so Dask holds them all for this pass, or spills them."""
+        _require_square(self.shape[0], "rows")
+        used = np.flatnonzero(self.layout.lengths.values).tolist()
+        node = Node(_copy_rows, self.node, None, transient=True)
+        graph, keys = self.layout.blocks.tasks(node, used)
+        pairs = list(combinations_with_replacement(range(len(used)), 2))
+        products = new_keys("products", range(len(pairs)))
+        for key, (i, j) in zip(products, pairs, strict=True):
+            graph[key] = Task(key, _products, TaskRef(keys[i]), TaskRef(keys[j]), factors)
+        found = dict(zip(pairs, self.layout.blocks.scheduler.run(graph, products)[0], strict=True))
+        count = range(len(used))
+        return np.block([[found[i, j] if i <= j else found[j, i].T for j in count] for i in count])
+
+    @eager
+    def max_abs(self) -> Reduction:
+        return self._reduce("max_abs", merge=partial(reduce, np.maximum))
+
+    @eager
+    def first_nonfinite(self) -> Reduction:
+        return self.layout.reduce(_first_nonfinite, self.node, self.layout.starts, merge=min)
+
+
+def as_matrix(name: str, X: Any) -> BlockedMatrix:
+    return BlockedMatrix(X if isinstance(X, Opened) else open_rows(**{name: X})[0])
+
+
+def _require_square(size: int, what: str) -> None:
+    work = f"The matrix of products of {size} {what}, on the client,"
+    memory.require(8 * GRAM_COPIES * size * size, work, f"use fewer {what}")
+
+
+def _as_matrix(name: str, block: Any) -> Matrix:
+    return matrices.as_matrix(name, block, HOST)
+
+
+def _operate(name: str, matrix: Matrix, *args: Any) -> Any:
+    operation: Callable[..., Any] = getattr(matrix, name)
+    return operation(*map(operand, args))
+
+
+def _count_from(start: int, length: int) -> Floats:
+    return np.arange(start, start + length, dtype=np.float64)
+
+
+def _copy_rows(matrix: Any, rows: Indices | None) -> Any:
+    """Some rows or all, with their shift taken, as an array that can be sent."""
+    part = matrix if rows is None else matrix.take_rows(rows)
+    return part._X.astype(np.float64) if is_sparse(part._X) else part.rows(0, part.shape[0])
+
+
+def _stack_rows(parts: list[Any]) -> Any:
+    if not any(map(is_sparse, parts)):
+        return np.concatenate(parts)
+    import scipy.sparse as sp
+
+    return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
+
+
+def _products(A: Any, B: Any, factors: Floats | None) -> Floats:
+    if factors is not None:
+        A = A.multiply(factors) if is_sparse(A) else A * factors
+    with np.errstate(all="ignore"):
+        products = A @ B.T
+    return products.toarray() if is_sparse(products) else products
+
+
+def _root(roots: list[Floats]) -> Floats:
+    return matrices.as_matrix("R", np.concatenate(roots), HOST).root(None, None)
+
+
+def _first_nonfinite(matrix: Matrix, start: int) -> tuple[int, int, float] | None:
+    found = matrix.first_nonfinite()
+    return found and (start + found[0], *found[1:])
+
+
+def _writable(array: Floats) -> Floats:
+    """What has come over a network is read-only."""
+    return np.require(array, requirements=["C", "A", "W"])
+
+
+def _with_writable_gram(moments: matrices.Moments) -> matrices.Moments:
+    assert moments.gram is not None
+    return moments._replace(gram=_writable(moments.gram))

@@ -1,0 +1,137 @@
+"""Hands graphs to whichever scheduler Dask is set to use, and finds how to read an array."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+from typing import Any, NamedTuple, TypeAlias
+from uuid import uuid4
+
+import dask
+import dask.array as da
+from dask.base import get_scheduler
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
+
+Key: TypeAlias = Any
+Graph: TypeAlias = dict[Key, Any]
+
+
+def new_keys(name: str, indices: Iterable[int]) -> list[Key]:
+    name = f"thalweg-{name}-{uuid4().hex}"
+    return [(name, i) for i in indices]
+
+
+class Scheduler:
+    def __init__(self, array: Any) -> None:
+        self._get = get_scheduler(collections=[array])
+        self._client = getattr(self._get, "__self__", None)
+
+    def run(
+        self, graph: Graph, fetch: Sequence[Key], keep: Sequence[Key] = ()
+    ) -> tuple[list[Any], list[Any]]:
+        """The values of `fetch`, and for each of `keep` an argument that later tasks may take.
+
+        On a cluster that is a future, which Dask computes again if its worker is lost.
+        """
+        keys, count = [*fetch, *keep], len(fetch)
+        if not keys:
+            return [], []
+        if self._client is None:
+            values = list(self._get(graph, keys))
+            return values[:count], values[count:]
+        futures = self._get(graph, keys, sync=False)
+        return self._client.gather(futures[:count]), futures[count:]
+
+
+def optimised(*arrays: Any) -> Graph:
+    """The tasks behind these arrays. What has been persisted on a cluster has none."""
+    keys = list(flatten([array.__dask_keys__() for array in arrays]))
+    with dask.config.set({"optimization.fuse.active": True}):  # which also makes each a `Task`
+        return dict(da.optimize(HighLevelGraph.merge(*(array.dask for array in arrays)), keys))
+
+
+class _Recipe:
+    """A task as data, which is sent to a worker once and then run in each pass."""
+
+    def __init__(self, task: Any) -> None:
+        self.task, self.needs = task, list(task.dependencies)
+
+    def run(self, *values: Any) -> Any:
+        return self.task(dict(zip(self.needs, values, strict=True)))
+
+
+class Source(NamedTuple):
+    """How to get each chunk of an array."""
+
+    arguments: list[list[Any]]  #: for a task, by row block
+    shared: Graph  #: the tasks that they depend on
+    resident: bool  #: whether the chunks are in memory already
+
+
+def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
+    """Arrange for each row block to be made inside the task that uses it, so that none is held.
+
+    What all the blocks depend on, such as an open file or a column's mean, would be in memory for
+    the whole of a pass in any case. It is computed once.
+    """
+    users, once = _users(graph, rows)
+    own: defaultdict[int, list[Key]] = defaultdict(list)
+    for key, blocks in users.items():
+        if key not in once and blocks.bit_count() == 1:
+            own[blocks.bit_length() - 1].append(key)
+    shared = {key: graph[key] for key in users if key not in once and users[key].bit_count() > 1}
+
+    recipes = {}
+    for i, keys in own.items():
+        chunks = Task(new_keys("chunks", [i])[0], _listed, *map(TaskRef, rows[i]))
+        recipes[i] = _Recipe(Task.fuse(*(graph[key] for key in keys), chunks))
+    names = dict(zip(recipes, new_keys("recipe", recipes), strict=True))
+    stored = {**graph, **{names[i]: DataNode(names[i], recipe) for i, recipe in recipes.items()}}
+    keep = [*once, *names.values()]
+    held = dict(zip(keep, scheduler.run(_culled(stored, keep), [], keep)[1], strict=True))
+
+    def argument(key: Key) -> Any:
+        return held[key] if key in held else TaskRef(key)
+
+    arguments = [
+        [_Recipe.run, held[names[i]], *map(argument, recipes[i].needs)]
+        if i in recipes
+        else [_listed, *map(argument, keys)]
+        for i, keys in enumerate(rows)
+    ]
+    for key in {need for task in shared.values() for need in task.dependencies} & once:
+        shared[key] = held[key]
+    return Source(arguments, shared, not (recipes or shared))
+
+
+def _listed(*chunks: Any) -> list[Any]:
+    return list(chunks)
+
+
+def _users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key]]:
+    """The row blocks that need each task, as bits; and the tasks that are to be run only once."""
+    users: defaultdict[Key, int] = defaultdict(int)
+    for i, keys in enumerate(rows):
+        for key in keys:
+            users[key] |= 1 << i
+    once = set()
+    order = TopologicalSorter({key: task.dependencies for key, task in graph.items()})
+    for key in reversed([key for key in order.static_order() if key in graph]):
+        if key not in users:
+            continue
+        if isinstance(graph[key], DataNode) or 1 < users[key].bit_count() == len(rows):
+            once.add(key)
+        else:
+            for need in graph[key].dependencies:
+                users[need] |= users[key]
+    return {key: blocks for key, blocks in users.items() if key in graph}, once
+
+
+def _culled(graph: Graph, keys: Iterable[Key]) -> Graph:
+    needed, stack = {}, list(keys)
+    while stack:
+        if (key := stack.pop()) in graph and key not in needed:
+            needed[key] = graph[key]
+            stack.extend(graph[key].dependencies)
+    return needed

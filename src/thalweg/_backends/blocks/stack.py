@@ -1,0 +1,91 @@
+"""Joint diagonalisation's passes over a stack that is split between its matrices."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ..._typing import Floats, Indices
+from .. import memory, stacks
+from ..dispatch import HOST
+from ..stacks import Ratios, Stack
+from .array import Layout
+from .fused import operand
+from .graph import Each, Node
+from .inputs import Opened, open_rows
+
+# The host holds about this many arrays with a row for each matrix, and this many square ones.
+ROW_COPIES, SQUARE_COPIES = 4, 40
+
+
+class BlockedStack(Stack):
+    """Congruences are applied again in each pass, since their result is as large as the stack."""
+
+    name = "Dask"
+
+    def __init__(self, layout: Layout, node: Node, size: int) -> None:
+        self._layout, self._node, self.count, self.size = layout, node, layout.size, size
+
+    def _sum(self, name: str, *args: Any) -> Any:
+        return self._layout.reduce(_operate, name, self._node, *args, nbytes=16 * self.size**2)()
+
+    def _each(self, name: str, *args: Any) -> Floats:
+        return self._layout.reduce(_operate, name, self._node, *args, merge=np.concatenate)()
+
+    def take(self, matrices: Indices) -> Self:
+        """These increasing positions."""
+        local = self._layout.locate(matrices)[0]
+        layout = Layout(self._layout.blocks, [len(own) for own in local])
+        return type(self)(layout, layout.view(_operate, "take", self._node, Each(local)), self.size)
+
+    def first_nonfinite(self) -> tuple[int, int, int, float] | None:
+        return self._layout.reduce(_first_nonfinite, self._node, self._layout.starts, merge=min)()
+
+    def sum(self, weights: Floats) -> Floats:
+        return self._sum("sum", self._layout.split(weights))
+
+    def sum_of_squares(self, weights: Floats) -> Floats:
+        return self._sum("sum_of_squares", self._layout.split(weights))
+
+    def first(self) -> Floats:
+        node, used = self._layout.view(_operate, "first", self._node), self._layout.lengths.values
+        return self._layout.blocks.fetch(node, np.flatnonzero(used)[:1].tolist())[0]
+
+    def diagonals(self) -> Floats:
+        return self._each("diagonals")
+
+    def largest_images(self, W: Floats) -> Floats:
+        return self._each("largest_images", W)
+
+    def asymmetry(self, factors: Floats) -> Floats:
+        return self._each("asymmetry", factors)
+
+    def congruence(self, W: Floats, factors: Floats) -> Self:
+        node = self._layout.view(_operate, "congruence", self._node, W, self._layout.split(factors))
+        return type(self)(self._layout, node, len(W))
+
+    def log_dets(self, shift: Floats) -> Floats:
+        return self._each("log_dets", shift)
+
+    def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
+        return self._sum("ratios", W, *map(self._layout.split, (weights, power_weights)))
+
+
+def as_stack(C: Any) -> BlockedStack:
+    d = C.shape[1]
+    nbytes = 8 * d * (ROW_COPIES * np.nan_to_num(C.shape[0]) + SQUARE_COPIES * d)
+    memory.require(nbytes, f"Diagonalising C of shape {C.shape}", "use a larger client")
+    C = C if isinstance(C, Opened) else open_rows(C=C)[0]
+    return BlockedStack(C.layout, Node(_as_stack, C, transient=True), d)
+
+
+def _as_stack(block: Any) -> Stack:
+    return stacks.as_stack(block, HOST)
+
+
+def _operate(name: str, stack: Stack, *args: Any) -> Any:
+    return getattr(stack, name)(*map(operand, args))
+
+
+def _first_nonfinite(stack: Stack, start: int) -> tuple[int, int, int, float] | None:
+    found = stack.first_nonfinite()
+    return found and (start + found[0], *found[1:])
