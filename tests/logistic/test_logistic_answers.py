@@ -1,6 +1,7 @@
 """Logistic fits against closed forms, scikit-learn and their own dual points."""
 
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from logistic_checks import check_fit, primal, table
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
-from thalweg._methods import working_set
+from thalweg._methods import curvature, working_set
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 INTERCEPT = pytest.mark.parametrize("fit_intercept", [False, True])
@@ -214,6 +215,32 @@ def test_nearly_collinear_columns(rng, digits):
     assert fit.converged
     value = primal(fit.problem, mixed, y, 0, fit.coef, 0)
     assert value == pytest.approx(tw.logistic_l2(X, y, 0).objective, rel=2e-8)
+
+
+@INTERCEPT
+@pytest.mark.parametrize("unit", [1, 2.0**-300])
+def test_objective_is_exact_where_terms_cancel(backend, rng, fit_intercept, unit):
+    X, y = table(rng, 100, 3)
+    X[:, 1] = X[:, 0] + 1e-9 * X[:, 1]
+    X[:, 2] += 1e9 * fit_intercept
+    X *= unit
+    fit = tw.logistic_l2(backend.array(X), backend.array(y), 0, fit_intercept=fit_intercept)
+    fit, exact = on_host(backend, fit), np.vectorize(Fraction)
+    z = (exact(X) @ exact(fit.coef) + Fraction(float(fit.intercept))).astype(float)
+    assert fit.converged
+    assert fit.gap <= 1e-8 * fit.objective
+    assert fit.objective == pytest.approx(np.logaddexp(0, -y * z).sum(), rel=1e-12)
+
+
+@pytest.mark.parametrize(("lam", "factors"), [(100.0, 0), (1.0, 1)])
+def test_a_large_ridge_fit_forms_few_gram_matrices(monkeypatch, rng, lam, factors):
+    X, y = table(rng, 2000, 1000)
+    formed, quadratic = [], curvature.quadratic
+    monkeypatch.setattr(curvature, "quadratic", lambda *a: formed.append(a[-1]) or quadratic(*a))
+    fit = tw.logistic_l2(X, y, lam)
+    slope = X.T @ (y / (1 + np.exp(y * (X @ fit.coef)))) - lam * fit.coef
+    assert slope @ slope / (2 * lam) < 1e-6 * fit.objective
+    assert sum(formed) <= factors
 
 
 @pytest.mark.parametrize("outlier", [1e6, 1e12, 1e19])

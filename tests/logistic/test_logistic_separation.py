@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from logistic_checks import check_fit, is_separable, table
 
 import thalweg as tw
-from thalweg._methods import separation, working_set
+from thalweg._methods import logistic_cone, separation, working_set
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 
@@ -56,6 +56,54 @@ def test_without_a_gram_matrix(monkeypatch, rng, coding):
     assert tw.logistic_l2(sp.csr_array(X), y, 0, fit_intercept=True).converged
 
 
+@pytest.mark.parametrize("tol", [1e-3, 1e-8])
+@pytest.mark.parametrize("least", [1e-5, -1e-3])
+def test_without_a_gram_matrix_one_small_entry_decides(monkeypatch, backend, rng, tol, least):
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
+    X, y = table(rng, 200, 4)
+    X[:, 3] = y * np.pad([1, 0.5, least], (0, 197))
+    X[:, 3] += X[:, 2]  # so that no column shows it alone
+    arguments = backend.array(X), backend.array(y), 0
+    if least > 0:
+        separable(tw.logistic_l2, *arguments, tol=tol)
+    else:
+        assert tw.logistic_l2(*arguments, tol=tol).converged
+
+
+def test_without_a_gram_matrix_beside_rows_that_only_look_separated(monkeypatch, rng):
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
+    verdicts = []
+    for _ in range(16):
+        X = rng.normal(size=(200, 16)) * (rng.random((200, 16)) < 0.04)
+        X[:, 0] = rng.normal(size=200)
+        y = np.where(rng.logistic(size=200) < 2 * X[:, 0], 1.0, -1.0)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fit = tw.logistic_l2(sp.csr_array(X), y, 0, tol=1e-5)
+        verdicts.append(is_separable(X, y, False))
+        assert fit.converged != verdicts[-1]
+        assert all("are separable" in str(w.message) for w in caught)
+    assert 0 < sum(verdicts) < 16
+
+
+def test_an_undecided_test_is_not_convergence(monkeypatch, rng):
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
+    monkeypatch.setattr(logistic_cone, "MAX_PRODUCTS", 0)
+    separable(tw.logistic_l2, *with_pure_category(rng, 200, [1, 2]), 0, fit_intercept=True)
+
+
+def test_from_a_start_with_no_loss_at_all():
+    assert separable(tw.logistic_l2, [[1.0], [-2]], [1, 0], 0, init=[1e4]).objective == 0
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("junk", [1e12, 1e40])
+def test_a_row_of_zero_weight_does_not_hide_it(rng, layout, junk):
+    X, y = with_pure_category(rng, 100, [0, 1])
+    X[50] = junk
+    separable(tw.logistic_l2, layout(X), y, 0, sample_weight=np.arange(100) != 50)
+
+
 def test_under_a_sampled_hessian(rng):
     X, y = with_pure_category(rng, 20_000, [1, 2])
     separable(
@@ -96,7 +144,9 @@ def test_paths(rng):
     assert tw.lam_max(tw.logistic_l1, np.column_stack([y, X]), y, penalty_weights=np.arange(6)) == 0
 
 
-def test_agrees_with_linear_programming(rng):
+@pytest.mark.parametrize("with_gram", [True, False])
+def test_agrees_with_linear_programming(monkeypatch, rng, with_gram):
+    monkeypatch.setattr(working_set, "gram_fits", lambda *_: with_gram)
     verdicts = []
     for _ in range(120):
         n, p, fit_intercept = rng.integers(6, 25), rng.integers(1, 6), bool(rng.integers(2))

@@ -35,10 +35,16 @@ cdef struct Job:
     double* sums
 
 
+cdef inline const double* block_weights(Job* job, Py_ssize_t top) noexcept nogil:
+    if job.weights == NULL:
+        return ONES
+    return job.weights + top
+
+
 cdef void evaluate_block(Job* job, Py_ssize_t top, Py_ssize_t n, double* sums) noexcept nogil:
     cdef double terms[BLOCK]
     cdef const double* y = job.y + top
-    cdef const double* s = &ONES[0] if job.weights == NULL else job.weights + top
+    cdef const double* s = block_weights(job, top)
     cdef const double* start = job.start + top
     cdef const double* direction = job.direction + top
     cdef double* z = job.z + top
@@ -100,7 +106,7 @@ cdef void entropy_task(void* argument, Py_ssize_t index, int slot) noexcept nogi
     for block in range(index * TASK // BLOCK, ceil_div(min((index + 1) * TASK, job.n), BLOCK)):
         top = block * BLOCK
         n = min(BLOCK, job.n - top)
-        s = &ONES[0] if job.weights == NULL else job.weights + top
+        s = block_weights(job, top)
         for i in range(n):
             a = job.t * job.y[top + i] * job.start[top + i] / s[i]
             a = 1 - a if a > 0.5 else a

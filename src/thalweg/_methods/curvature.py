@@ -12,7 +12,7 @@ from .._backends.matrices import Matrix, weighted
 from .._typing import Array, Floats
 from . import row_space
 from .design import Design
-from .working_set import OVERHEAD_ENTRIES, WorkingSet
+from .working_set import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES, WorkingSet
 
 # A column that varies by less than this share of its squares has lost that variation to rounding.
 LOST_VARIATION = 1e-11
@@ -34,6 +34,9 @@ DEFENSIVE_SHARE = 0.05
 STALE_MOVE, SETTLED_MOVE = 0.15, 0.4
 # A step that gains more than this share of what the last one gained shows a poor model.
 SLOW_RATE = 0.4
+# A stale factor is still a good preconditioner. It is kept until its steps, of this many passes
+# each, have cost as much as a new one.
+STEP_PASSES = 3
 # Passes that conjugate gradients take in a well-conditioned solve, against which rows are priced.
 SMOOTH_PASSES = 30
 # A Cholesky factor with a pivot under this share of its diagonal is left to the active-set method.
@@ -92,6 +95,12 @@ def quadratic(
     return model, gram
 
 
+def factor_passes(matrix: Matrix) -> float:
+    """About how many passes over the matrix a Cholesky factor of its Gram matrix costs."""
+    entries = matrix.shape[1] ** 3 / 6 / FACTOR_PRODUCTS_PER_ENTRY
+    return entries / (matrix.entries + OVERHEAD_ENTRIES)
+
+
 class Curvature:
     """Keeps a working set's model of the Hessian as good as its cost justifies.
 
@@ -103,6 +112,7 @@ class Curvature:
         self._design, self._set = design, working_set
         self._boost, self._floor = 1.0, MIN_FLOOR
         self._moved = self._last_move = self._gain = math.inf
+        self._credit = 0.0  # the passes that may still be spent on steps with the present factor
         self._leverage: Array | None = None
         self._thresholds: Array | None = None
         self._leverage_columns = 0
@@ -124,6 +134,11 @@ class Curvature:
         """Whether the model is solved exactly, not by conjugate gradients."""
         return self.inverse is not None or self._set.has_gram
 
+    @property
+    def in_credit(self) -> bool:
+        """Whether more steps with the present factor are cheaper than a new one."""
+        return self._credit > 0
+
     def strengthen(self) -> bool:
         """Go over to a solver that copes with worse conditioning, if there is one."""
         had_inverse, self._plain = self.inverse is not None, False
@@ -138,7 +153,7 @@ class Curvature:
     def invalidate(self) -> None:
         """The point, the columns or the ridge are about to change."""
         self._moved = self._gain = math.inf
-        self.inverse = None
+        self.inverse, self._credit = None, 0.0
         self._set.drop_gram()
 
     def restart(self) -> None:
@@ -147,7 +162,7 @@ class Curvature:
 
     def record(self, move: float, gain: float) -> None:
         """Note a step: the typical change in z, and the fall in the objective that it promised."""
-        if move < STALE_MOVE and gain > SLOW_RATE * self._gain:
+        if move < STALE_MOVE and gain > SLOW_RATE * self._gain and not self.in_credit:
             self.sharpen()
         self._floor = max(self._floor / math.sqrt(FLOOR_GROWTH), MIN_FLOOR)
         # Short steps shrink so fast that all the rest will add little.
@@ -157,7 +172,7 @@ class Curvature:
     def sharpen(self) -> None:
         """Make the next model a better one."""
         self._boost *= GROWTH if self.sampled else 1
-        self._moved, self._leverage = math.inf, None
+        self._moved, self._leverage, self._credit = math.inf, None, 0.0
 
     def damp(self) -> bool:
         """Give every row more curvature, to shorten the least certain steps, if that can be."""
@@ -172,12 +187,13 @@ class Curvature:
         X, matrix, design = self._design.matrix, self._set.block.matrix, self._design
         costly = matrix.gram_passes * matrix.entries > X.entries + OVERHEAD_ENTRIES
         self.exact = False
-        if self._moved < STALE_MOVE and costly and self.factored:
+        self._credit -= STEP_PASSES
+        if costly and self.factored and (self._moved < STALE_MOVE or self.in_credit):
             return
         share = self._share(matrix) if costly else 1.0
         if share > 0.5 or (1 - share) * matrix.gram_passes < MIN_SAVING:
             share = 1.0
-        plain, self.inverse = smooth and self._plain, None
+        plain, self.inverse, self._credit = smooth and self._plain, None, 0.0
         by_rows = plain and self._rows_pay(matrix, ridge)
         with_gram = not by_rows and self._set.wants_gram(share)
         self.sampled = with_gram and share < 1
@@ -195,6 +211,7 @@ class Curvature:
             factor = _kernels.factor.Cholesky(gram, MIN_PIVOT)
             if factor.rank == len(gram):
                 self.inverse, gram = factor.solve, None
+                self._credit = share * matrix.gram_passes + factor_passes(matrix)
         self._set.reweight(model, gram)
         self._moved, self.exact = 0.0, not self.sampled
 

@@ -83,6 +83,7 @@ class LogisticNewton:
         self.coef, self.offset = np.zeros(len(survey.correlation)), 0.0
         self.separable = False  #: whether the free columns are known to separate some rows
         self.separated = False  #: whether they separate all rows
+        self.undecided = False  #: whether the last test for that could not tell
         self._centre = self.design.mean is not None
         self._no_error = np.zeros(len(self.coef))
         self._previous: Step | None = None
@@ -149,7 +150,7 @@ class LogisticNewton:
             state = self.certify(stage) if level > 1 else current
             grew, crowded = self._choose(state.scores)
             rough = crowded or level > 1
-            move = self._step(stage, state, gain / state.objective, rough)
+            move = self._step(stage, state, gain / (state.objective or 1), rough)
             self.observe(move.dual)
             current, gain, before = self.certify(penalty), move.gain, gain
             if unpenalised and self.set.matrix_free and not current.converged:
@@ -159,7 +160,7 @@ class LogisticNewton:
             stalled = not (rough or grew) and gain <= settled * current.objective
             drifting = stalled and self._largest(move.direction) > DRIFT
             closing = current.gap < best / 2 or EPS * current.objective < gain < before / 4
-            if stalled and not (current.converged or closing):
+            if stalled and not (current.converged or closing or self.curvature.in_credit):
                 self.curvature.sharpen()
                 drifts, idle = drifts + drifting, idle + (self.curvature.exact and not drifting)
             best = min(best, current.gap)
@@ -174,9 +175,10 @@ class LogisticNewton:
                 small = self.set.block.matrix.entries < WHOLE_TEST_ENTRIES
                 trusted = (current.converged or (exhausted and small)) and current.gap >= 0
                 bound = 2 * current.gap if trusted else max(100 * gain, settled * current.objective)
-                self.separable = self.separable or separable(
+                verdict = self.separable or separable(
                     self.set, self.labels, self.rows, self.coef[self.set.columns], bound
                 )
+                self.separable, self.undecided = bool(verdict), verdict is None
                 tested = True
             yield current
             if current.converged or exhausted or (self.separable and stalled):
@@ -214,9 +216,7 @@ class LogisticNewton:
         if not (len(columns) and rows.total_curvature > UNDERFLOW):
             return Move(0.0, space.xp.zeros_like(rows.z), None)
         old, l1, ridge = self.coef[columns], penalty.l1[columns], penalty.ridge[columns]
-        self.set.budget = EARLY_PASSES if rough or last_gain > EARLY_GAIN else LATE_PASSES
-        if not self.set.block.matrix.take_copies:
-            self.set.budget *= VIEW_PASSES
+        self.set.budget = self._budget(ridge, early=rough or last_gain > EARLY_GAIN)
         self.curvature.update(rows, ridge, penalty.smooth)
         model, tol = self.set.block, self.certifier.tol
         residual = self.dual.u if self._at_residual else self._residual()
@@ -258,6 +258,13 @@ class LogisticNewton:
             if not self.certifier.row_gap(self.rows, dual) <= tol * state.objective / 2:
                 dual = None
         return Move(gain, direction, dual)
+
+    def _budget(self, ridge: Floats, early: bool) -> float:
+        """The passes that a Gram matrix would save, beyond twice the recent products of CG."""
+        if not early and self.set.cg_products and not self.curvature.factored and ridge.all():
+            return -self.set.cg_products  # few steps are left, and none needs rounding level
+        view = not self.set.block.matrix.take_copies and len(ridge) < len(self.coef)
+        return (EARLY_PASSES if early else LATE_PASSES) * (VIEW_PASSES if view else 1)
 
     def _advance(
         self, penalty: Penalty, old: Floats, new: Floats, step: Floats, product: Array, scale: float

@@ -12,43 +12,40 @@ import numpy as np
 
 from .. import _kernels
 from .._backends.labels import Labels, Rows
-from .._backends.matrices import Matrix, weighted
+from .._backends.matrices import Matrix
 from .._typing import Array, Floats
-from .curvature import quadratic
 from .design import Design
-from .orthant_cg import OrthantCG
+from .logistic_cone import REAL_CHANGE, has_direction
 from .working_set import WorkingSet
 
 # A Cholesky pivot below this share of its diagonal may be a rounded zero, after other small ones.
 DOUBTFUL_PIVOT = 1e-6
 # A singular value of the scaled columns below this is taken for zero.
 NULL_SINGULAR_VALUE = 1e-13
-# A margin changes if it does so by this share of the terms that form it. A computed null vector
-# is wrong by about eps over the least singular value that is not zero, so this leaves room.
-REAL_CHANGE = 1e-7
 # The linear program starts with this many rows for each unknown, and adds those that it violates.
 ROWS_PER_UNKNOWN = 20
-# Without a Gram matrix: rounds of projection, the products in each, and their relative accuracy.
-PROJECTIONS, PROJECTION_PRODUCTS, PROJECTION_ERROR = 4, 1000, 1e-10
 
 
 def separable(
     working_set: WorkingSet, labels: Labels, rows: Rows, coef: Floats, excess: float
-) -> bool:
-    """Whether the set's columns separate any rows, at a point within `excess` of the infimum."""
+) -> bool | None:
+    """Whether the set's columns separate any rows, at a point within `excess` of the infimum.
+
+    None if that could not be decided.
+    """
     xp, model = labels.space.xp, working_set.block
     margins, counted = labels.y * rows.z, labels.counted(xp.ones_like(rows.z))
     # A row's loss is at least the size of its residual.
     suspects = (xp.abs(rows.residual) <= excess) & (counted > 0)
-    if not xp.any(suspects):
-        return False
     matrix, centre = model.matrix, model.mean is not None
     others = xp.where(suspects, 0.0, counted)
-    if working_set.matrix_free:
-        return _projection_separates(matrix, centre, labels, others, coef)
+    if working_set.matrix_free:  # then `excess` is only an estimate
+        return has_direction(matrix, centre, labels, rows.residual, others)
+    if not xp.any(suspects):
+        return False
     sample = others * xp.sign(model.weights)
     for chosen in (sample, others) if xp.any(sample != others) else (others,):
-        frame = _Frame(matrix, centre, chosen)
+        frame = _Frame(matrix, centre, chosen, counted)
         if not any(xp.any(suspects & (frame.change(v, labels) != 0)) for v in frame.doubtful()):
             return False  # no null space, or only that of columns that repeat one another
 
@@ -68,15 +65,16 @@ def separable(
 class _Frame:
     """The columns on some rows, scaled to unit norm there, with the intercept as a last column."""
 
-    def __init__(self, matrix: Matrix, centre: bool, chosen: Array) -> None:
+    def __init__(self, matrix: Matrix, centre: bool, chosen: Array, counted: Array) -> None:
         self._matrix, self._chosen, p = matrix, chosen, matrix.shape[1]
         self._size = p + centre
         moments = matrix.weighted_gram(chosen)
         total = float(matrix.space.xp.sum(chosen))
         gram = np.block([[moments.gram, moments.sums[:, None]], [moments.sums, total]])
         norms = np.sqrt(gram.diagonal())
-        if not norms.all():  # any unit will do for a column that is zero on these rows
-            norms = np.where(norms > 0, norms, np.append(matrix.max_abs(), 1))
+        if not norms.all():  # a column that is zero on these rows takes its unit from the rest
+            whole = np.sqrt(matrix.moments(counted, counted).squares)
+            norms = np.where(norms > 0, norms, np.append(whole, 1))
         self._norms = np.where(norms > 0, norms, 1)[: self._size]
         self._gram = gram[: self._size, : self._size] / self._norms / self._norms[:, None]
         self._terms: Array | None = None
@@ -115,7 +113,7 @@ class _Frame:
             squares = self._matrix.row_squares(self._norms[:p] ** -2.0)
             self._terms = xp.sqrt(squares + float((self._norms[p:] ** -2.0).sum()))
         w = v / self._norms / (np.linalg.norm(v) or 1)
-        change = labels.y * (self._matrix.matvec(w[:p]) + float(w[p:].sum()))
+        change = labels.y * labels.counted(self._matrix.matvec(w[:p]) + float(w[p:].sum()))
         return xp.where(xp.abs(change) > REAL_CHANGE * self._terms, change / self._terms, 0.0)
 
 
@@ -138,33 +136,3 @@ def _has_rising_direction(A: Floats) -> bool:
         if not len(violated):
             return bool(change.max() > np.sqrt(REAL_CHANGE))
         used[violated[np.argsort(change[violated])[:batch]]] = True
-
-
-def _projection_separates(
-    matrix: Matrix, centre: bool, labels: Labels, others: Array, coef: Floats
-) -> bool:
-    """Whether the part of the fit that the other rows cannot see is a separating direction."""
-    xp, zeros = labels.space.xp, np.zeros(len(coef))
-    for _ in range(PROJECTIONS):
-        if not xp.any(others > 0):
-            return False
-        model = quadratic(matrix, others, centre, zeros, with_gram=False)[0]
-        model.ridge = zeros
-        tolerance = PROJECTION_ERROR * np.linalg.norm(model.reach * coef) * model.reach
-        coef = OrthantCG().solve(
-            model.normal, model.norms**2, coef, -model.normal(coef), zeros, tolerance, False,
-            PROJECTION_PRODUCTS,
-        )[0]  # fmt: skip
-        z = labels.counted(matrix.matvec(coef))
-        if centre:
-            z = z - float(xp.sum(weighted(z, others))) / model.total
-        change = labels.counted(labels.y * z)
-        largest = float(xp.max(change))
-        error = float(xp.max(xp.abs(change * others)))
-        if not (largest > 1 and error < np.sqrt(PROJECTION_ERROR) * largest):
-            return False
-        falling = change < -np.sqrt(PROJECTION_ERROR) * largest
-        if not xp.any(falling):
-            return True
-        others = xp.where(falling, 1.0, others)
-    return False

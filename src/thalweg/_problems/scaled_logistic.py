@@ -9,12 +9,13 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.dispatch import HOST
-from .._backends.labels import Labels
+from .._backends.labels import Labels, Rows
+from .._methods import exact
+from .._methods.curvature import factor_passes
 from .._methods.design import EPS
 from .._methods.dual_ascent import ascend
 from .._methods.logistic_dual import Certificate, Penalty, examine
 from .._methods.logistic_newton import LogisticNewton
-from .._methods.working_set import OVERHEAD_ENTRIES
 from .._typing import Array, Floats
 from .driver import Point, Step
 from .units import Units
@@ -25,10 +26,16 @@ FREE_TOL = 1e-12
 SWEEP_PASSES = 30
 # With more rows than this for each column, the rows are far from orthogonal and sweeps are slow.
 TALL = 20
+# Terms of X @ coef that are typically this large would cost the objective too many digits.
+CANCELLATION = 1e4
 
 SEPARABLE = (
     "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
     "exists and those coefficients would grow for ever; give them a penalty, or drop them."
+)
+UNDECIDED = (
+    "The classes may be separable by unpenalised columns, which are too many and too nearly "
+    "collinear to tell; give them a penalty."
 )
 
 
@@ -46,7 +53,7 @@ class ScaledLogistic:
         fit_intercept: bool,
         penalty_weights: Any,
     ) -> None:
-        self._backend, self._l1, self._tol = data.X.name, l1, tol
+        self._X, self._l1 = data.X, l1
         factors = _inputs.penalty_weights(penalty_weights, data)
         signs = _inputs.signs(data, both=fit_intercept)
         self._units = Units(replace(data, y=signs), centre=fit_intercept, with_gram=False)
@@ -64,7 +71,7 @@ class ScaledLogistic:
         names = ["dual coordinate ascent"] if self._swept else []
         if len(self._newton.set.columns) or not names:
             names.append(f"{sampled}{steps}, {self._newton.curvature.method}")
-        return f"{', then '.join(names)} ({self._backend})"
+        return f"{', then '.join(names)} ({self._X.name})"
 
     def lam_max(self) -> float:
         self._fit_free()
@@ -103,11 +110,11 @@ class ScaledLogistic:
 
     def iterate(self, lam: float) -> Iterator[Step]:
         self._penalty = self._penalty_at(lam)
-        unit = self._units.weight
+        newton, unit = self._newton, self._units.weight
         for certificate in self._certificates(self._penalty):
             self._certificate = certificate
             objective, gap, converged = certificate[:3]
-            cause = SEPARABLE if self._newton.separable else None
+            cause = SEPARABLE if newton.separable else UNDECIDED if newton.undecided else None
             yield Step(objective * unit, gap * unit, converged and cause is None, cause)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
@@ -115,8 +122,7 @@ class ScaledLogistic:
         if newton.separated:
             yield newton.certify(penalty)  # the loss tends to zero with no help from the others
             return
-        factoring = X.shape[1] ** 3 / 48 / (X.entries + OVERHEAD_ENTRIES)
-        costly = X.gram_passes + factoring > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
+        costly = X.gram_passes + factor_passes(X) > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
         if costly and not (self._l1 or self._started or penalty.free.any()):
             for certificate in ascend(newton, penalty):
                 self._swept = True
@@ -129,23 +135,39 @@ class ScaledLogistic:
         """The latest iterate. What rounding it costs is added to its objective and to its gap."""
         newton, design = self._newton, self._design
         columns = np.flatnonzero(newton.coef)
-        exact = newton.coef[columns]
-        coef, w = self._units.rounded(exact, columns)
+        unrounded = newton.coef[columns]
+        coef, w = self._units.rounded(unrounded, columns)
         # Moving the intercept with the mean of the rounding takes back most of its cost.
-        intercept, error, change = 0.0, 0.0, w - exact
+        intercept, error, change = 0.0, 0.0, w - unrounded
         if design.mean is not None:
             offset = newton.offset - HOST.dot(design.mean[columns], change)
             intercept, error = self._units.unshifted([offset], w, columns, 1.0)
             error += newton.offset - offset
-        objective, gap = self._certificate.objective, self._certificate.gap
+        objective, gap, rows = self._certificate.objective, self._certificate.gap, newton.rows
         if change.any() or abs(error) > math.sqrt(EPS) / 64:
             rounded = np.zeros(len(coef))
             rounded[columns] = w
             direction = newton.labels.counted(design.matrix.matvec(rounded - newton.coef)) - error
-            loss = newton.labels.evaluate(newton.rows.z, direction, 1.0).loss
-            cost = loss + self._penalty.value(rounded) - objective
+            rows = newton.labels.evaluate(rows.z, direction, 1.0)
+            cost = rows.loss + self._penalty.value(rounded) - objective
             objective, gap = objective + cost, abs(gap + cost)
+        if (np.abs(w) * design.reach[columns] > CANCELLATION * math.sqrt(design.total)).any():
+            true = self._exact_rows(coef.astype(np.float64), intercept)
+            objective += true.loss - rows.loss
+            # The rounding of z moves the dual value with the objective, so little reaches the gap.
+            u, factor, row_gap = newton.dual.u, self._certificate.factor, newton.certifier.row_gap
+            gap += max(row_gap(true, u, factor) - row_gap(rows, u, factor), 0)
         return Point(coef, intercept, objective * self._units.weight, gap * self._units.weight)
+
+    def _exact_rows(self, coef: Floats, intercept: float) -> Rows:
+        """The loss at the caller's coefficients, where the terms of some columns cancel."""
+        X, design, labels = self._X, self._design, self._newton.labels
+        typical = design.reach / math.sqrt(design.total) + np.abs(design.matrix.shift)
+        large = np.abs(coef) * self._units.columns * typical > CANCELLATION
+        zeros, columns = X.space.xp.zeros_like(labels.y), np.flatnonzero(large)
+        z = X.matvec(np.where(large, 0, coef))
+        z = z - exact.residual(X.take(columns), zeros, coef[columns], intercept)
+        return labels.evaluate(labels.counted(z), zeros, 0.0)
 
     def dual(self) -> Array | None:
         if math.isnan(self._certificate.gap):
