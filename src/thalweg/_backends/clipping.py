@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import _kernels
 from .._typing import Array, Floats, Indices
 from .dispatch import Space, blocks
 
@@ -43,9 +42,9 @@ class Rows:
         """For e = residual - time * change."""
         if self.space.blocked:
             return blocks().run_fused(self.sums, residual, bound, change, time)
-        if self.space.compiled:
+        if kernels := self.space.kernels:
             arguments = self.weights, self.sharpness, bound, change, time
-            return Sums(*_kernels.clipping.sums(residual, *arguments))
+            return Sums(*kernels.clipping.sums(residual, *arguments))
         xp, (s, k) = self.space.xp, self._filled(residual)
         z = xp.zeros_like(residual) if change is None else k * change
         e = k * residual - time * z
@@ -67,8 +66,8 @@ class Rows:
         if self.space.blocked:
             arguments = residual, guess, width, limit, tilt
             return blocks().run_fused(self.linearise, *arguments, vectors=2, sums=False)
-        if self.space.compiled:
-            return _kernels.clipping.linearise(
+        if kernels := self.space.kernels:
+            return kernels.clipping.linearise(
                 residual, self.weights, self.sharpness, guess, width, limit, tilt, SETTLED * limit
             )
         xp, (s, k) = self.space.xp, self._filled(residual)

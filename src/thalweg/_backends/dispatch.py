@@ -63,6 +63,18 @@ class Space:
         """Whether the Cython kernels serve these arrays."""
         return self.xp is np and not generic_forced.get()
 
+    @property
+    def cuda(self) -> bool:
+        """Whether the CUDA kernels serve these arrays."""
+        return self.xp is not np and self.library == "cupy" and not generic_forced.get()
+
+    @property
+    def kernels(self) -> Any:
+        """The package of kernels that serves these arrays, or None."""
+        if self.compiled:
+            return _kernels
+        return import_module(f"{_kernels.__name__}.cuda") if self.cuda else None
+
     def activate(self) -> AbstractContextManager[Any]:
         """A context for all work on these arrays: CuPy computes on the current device."""
         return self.device if self.library == "cupy" else nullcontext()
@@ -113,6 +125,8 @@ class Space:
         """On the host: each row of A times the same row of B, or times the vector B."""
         if self.xp is np:  # unlike vecdot, einsum starts no BLAS threads
             return np.einsum("...j,...j->...", A, B)
+        if self.cuda:  # CuPy would give each row one block of threads, however long it is
+            return self.kernels.vectors.dots(A, B).get()
         return self.to_host(self.xp.sum(A * B, axis=-1))
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .. import _kernels
 from .._typing import Array
 from .dispatch import Space, blocks
 from .matrices import weighted
@@ -34,8 +33,8 @@ class Labels:
         """The loss at z = start + t * direction."""
         if self.space.blocked:
             return Rows(*blocks().run_fused(self.evaluate, start, direction, t, vectors=3))
-        if self.space.compiled:
-            return Rows(*_kernels.logistic.evaluate(self.y, self.weights, start, direction, t))
+        if kernels := self.space.kernels:
+            return Rows(*kernels.logistic.evaluate(self.y, self.weights, start, direction, t))
         xp, z = self.space.xp, start + t * direction
         e, right = xp.exp(-xp.abs(z)), self.y * z > 0
         terms = weighted(xp.log1p(e) + xp.where(right, 0.0, xp.abs(z)), self.weights)
@@ -48,8 +47,8 @@ class Labels:
         """The weighted sum of the binary entropies of the shares factor * y * u / weights."""
         if self.space.blocked:
             return blocks().run_fused(self.entropy, u, factor)
-        if self.space.compiled:
-            return _kernels.logistic.entropy(self.y, self.weights, u, factor)
+        if kernels := self.space.kernels:
+            return kernels.logistic.entropy(self.y, self.weights, u, factor)
         xp, a = self.space.xp, factor * self.y * u
         if self.weights is not None:
             a = a / xp.where(self.weights > 0, self.weights, 1.0)

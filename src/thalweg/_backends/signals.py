@@ -11,7 +11,7 @@ import numpy as np
 from .. import _kernels
 from .._typing import Array, Floats
 from .dispatch import Space, blocks
-from .matrices import Matrix
+from .matrices import Matrix, as_matrix
 from .matrices.array_api import ArrayApiMatrix
 from .matrices.base import MAX_BLOCK, MIN_BLOCK
 from .matrices.numpy_dense import NumpyMatrix
@@ -111,12 +111,29 @@ class CompiledSignals(Signals):
         return ((block, np.zeros(X.shape[1])) for block in self._blocks())
 
 
+class CudaSignals(Signals):
+    """The products go to cuBLAS, and one kernel does all that lies between them."""
+
+    name = "CUDA dense"
+
+    def _blocks(self) -> Iterator[Array]:
+        return (self._samples.rows(*rows) for rows in self._samples.row_ranges())
+
+    def _reduce(self, blocks: Iterator[Array], pairwise: bool) -> Scores:
+        total, count = 0.0, 0
+        for Y in blocks:
+            total, count = total + self._space.kernels.ica.scores(Y, pairwise), count + len(Y)
+        return _means(self._space.to_host(total), count)
+
+
 def as_samples(X: Array, space: Space) -> Matrix:
     """X.T, with no copy: what the kernels cannot read is converted a block at a time."""
     if space.blocked:
         return blocks().as_matrix("X.T", X.T)
     if space.compiled and X.dtype in (np.float32, np.float64) and X.flags.forc and X.flags.aligned:
         return NumpyMatrix(X.T, space)
+    if space.cuda and X.dtype in (np.float32, np.float64):
+        return as_matrix("X", X.T, space)
     return ArrayApiMatrix(X.T, space)
 
 
@@ -124,6 +141,8 @@ def as_signals(samples: Matrix, mean: Floats) -> Signals:
     """The fastest passes for a dense matrix, whose columns have this mean."""
     if samples.space.blocked:
         return blocks().BlockedSignals(samples.shifted(mean, None))
+    if samples.space.cuda:
+        return CudaSignals(samples.shifted(mean, None))
     return (CompiledSignals if samples.space.compiled else Signals)(samples.shifted(mean, None))
 
 

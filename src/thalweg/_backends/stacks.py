@@ -113,10 +113,32 @@ class CompiledStack(Stack):
         return Ratios(sums[0], sums[1], moments, sums[2 + k :].T)
 
 
+class CudaStack(Stack):
+    name = "CUDA"
+
+    def log_dets(self, shift: Floats) -> Floats:
+        return self._space.kernels.ajd.log_dets(self._C, shift).get()
+
+    def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
+        """Two large products for cuBLAS, with each matrix as a row, and no copy of the stack."""
+        (k, d), xp, move = W.shape, self._space.xp, self._space.asarray
+        if k > self.count:  # the outer products would be larger than the stack
+            return super().ratios(W, weights, power_weights)
+        left, w, flat = move(W), move(weights), self._C.reshape(-1, d * d)
+        p = flat @ (left[:, :, None] * left[:, None, :]).reshape(k, -1).T
+        inverse = w[:, None] / p
+        images = left[:, None, :] @ (inverse.T @ flat).reshape(k, d, d)
+        vectors = xp.stack([w @ xp.log(p), move(power_weights) @ p])
+        sums = xp.concat([vectors, images[:, 0] @ left.T, inverse.T @ p]).get()
+        return Ratios(sums[0], sums[1], sums[2 : 2 + k], sums[2 + k :])
+
+
 def as_stack(C: Array, space: Space) -> Stack:
     """A real array of shape (n, d, d) behind the fastest operations that `space` has."""
     if space.blocked:
         return blocks().as_stack(C)
     if space.compiled:
         return CompiledStack(np.require(C, np.float64, ["C", "A"]), space)
+    if space.cuda:
+        return CudaStack(C.astype(np.float64, order="C", copy=False), space)
     return Stack(space.xp.astype(C, space.xp.float64, copy=False), space)

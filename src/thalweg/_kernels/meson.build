@@ -19,6 +19,12 @@ cython_args = [
 ]
 
 py.install_sources('__init__.py', 'threads.py', subdir: 'thalweg/_kernels')
+# The CUDA sources are compiled on the user's machine, for its card.
+install_subdir(
+  'cuda',
+  install_dir: py.get_install_dir() / 'thalweg/_kernels',
+  exclude_directories: ['__pycache__'],
+)
 
 # threadpoolctl finds a library by the start of its file name, so this one has a name of its own.
 py.extension_module(

@@ -12,7 +12,7 @@ import numpy as np
 
 from ... import _kernels
 from ..dispatch import blocks, generic_forced, is_dask
-from . import arguments, compiled, generic
+from . import arguments, compiled, cuda, generic
 
 
 def pointwise(name: str, y: Any, p: Any, w: Any, delta: Any, reduction: str, grad: bool) -> Any:
@@ -39,8 +39,10 @@ def _evaluate(
     if any(map(is_dask, (*values, w, delta))):
         return blocks().losses.evaluate(name, values, w, delta, reduction, grad)
     call = arguments.check(name, values, w, delta, reduction)
-    use_kernels = call.space.compiled and all(array.size for array in call.arrays)
-    value, gradient = (compiled if use_kernels else generic).evaluate(call, grad)
+    code = compiled if call.space.compiled else cuda if call.space.cuda else generic
+    if code is not generic and not all(array.size for array in call.arrays):
+        code = generic
+    value, gradient = code.evaluate(call, grad)
     # An entry outside the domain always gives NaN, so valid input is read only once.
     if call.space.is_numpy and np.isnan(value.max(initial=0) if value.ndim else value):
         arguments.check_domain(call)

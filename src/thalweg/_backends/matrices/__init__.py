@@ -33,14 +33,16 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
     if space.blocked or is_dask(X):
         return blocks().as_matrix(name, X)
     if sparse:
-        if not space.is_numpy:
-            raise TypeError(f"{name} is a sparse matrix of {space}; only SciPy's are supported")
+        if space.library == "cupy":
+            return import_module(f"{__name__}.cupy_sparse").as_sparse_matrix(name, X, space)
         backend = import_module(f"{__name__}.scipy_sparse")  # scipy.sparse is slow to import
         kind = backend.CompiledSparseMatrix if space.compiled else backend.SparseMatrix
         return kind(backend.compressed(name, X))
 
     xp = space.xp
     X = xp.astype(X, xp.float32 if is_single(X, space) else xp.float64, copy=False)
+    if space.cuda:
+        return import_module(f"{__name__}.cupy_dense").CupyMatrix(X, space)
     if not space.compiled:
         return ArrayApiMatrix(X, space)
     return NumpyMatrix(X if X.flags.forc and X.flags.aligned else np.copy(X), space)
