@@ -1,5 +1,8 @@
 """Fast value losses and certified solvers for NumPy, SciPy sparse and array-API arrays."""
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from . import losses
 from ._backends.dispatch import use_backend
 from ._config import show_config
@@ -39,3 +42,10 @@ __all__ = [
     "show_config",
     "use_backend",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    """Load an optional layer on first use, since it imports scikit-learn or matplotlib."""
+    if name in ("estimators", "plot"):
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,59 @@
+"""Splits a sample, and scores a path on each fold that can tell its points apart."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from sklearn import get_config
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
+from sklearn.utils.parallel import Parallel, delayed
+
+from .._typing import Floats, Indices
+from ._sample import Sample, on_host
+
+Result = TypeVar("Result")
+Fold = tuple[Indices, Indices]
+
+
+def router(estimator: Any) -> Any:
+    """Sends metadata given to `fit`, such as groups, to the splitter."""
+    routes = MetadataRouter(owner=type(estimator).__name__).add_self_request(estimator)
+    mapping = MethodMapping().add(caller="fit", callee="split")
+    return routes.add(splitter=estimator.cv, method_mapping=mapping)
+
+
+def split(estimator: Any, sample: Sample, params: dict[str, Any]) -> list[Fold]:
+    """The training and test rows of each fold, as scikit-learn would choose them."""
+    if params and not get_config()["enable_metadata_routing"]:
+        raise ValueError(
+            f"fit was given {sorted(params)}, which needs "
+            "sklearn.set_config(enable_metadata_routing=True)"
+        )
+    routed = process_routing(estimator, "fit", **params)["splitter"]["split"]
+    splitter = check_cv(estimator.cv, sample.y, classifier=is_classifier(estimator))
+    rows = np.arange(len(sample.y))  # indexing it reads masks, lists and negative numbers alike
+    folds = splitter.split(sample.X, sample.y, **routed)
+    return [(rows[on_host(train)], rows[on_host(test)]) for train, test in folds]
+
+
+def has_weight(sample: Sample, rows: Indices) -> bool:
+    return bool(len(rows) if sample.weights is None else sample.weights[rows].any())
+
+
+def run(task: Callable[[int], Result], count: int, n_jobs: int | None) -> list[Result]:
+    """The solvers release the GIL, so threads serve, and X is never sent to another process."""
+    return Parallel(n_jobs=n_jobs, prefer="threads")(delayed(task)(k) for k in range(count))
+
+
+def usable(scores: Floats, reasons: str) -> Indices:
+    """The folds, along the first axis, that have every score. The caller is told of the others."""
+    kept = np.flatnonzero([not np.isnan(fold).any() for fold in scores])
+    if not len(kept):
+        raise ValueError(f"no fold of cv can be scored, for {reasons}; choose other folds")
+    if len(kept) < len(scores):
+        left_out = np.delete(np.arange(len(scores)), kept).tolist()
+        warnings.warn(f"folds {left_out} of cv were left out, for {reasons}", stacklevel=3)
+    return kept

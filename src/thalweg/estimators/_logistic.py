@@ -1,0 +1,103 @@
+"""Logistic regression as an estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+
+from ._classifier import Classifier, lam_of
+from ._sample import on_host
+
+
+class LogisticRegression(Classifier):
+    """Logistic regression for two classes, by `thalweg.logistic_l2` or `thalweg.logistic_l1`.
+
+    Parameters
+    ----------
+    penalty : {"l2", "l1", None}, optional
+        The older way to say `l1_ratio=0`, `l1_ratio=1` or `C=inf`. It gives no warning.
+    C : float
+        Above 0. The solver's lam is 1 / C, so infinity means no penalty.
+    l1_ratio : {0, 1}
+        A ridge or an L1 penalty, under any `solver`. The elastic net is refused.
+    tol, max_iter : float and int, optional
+        The relative duality gap to stop at, and a cap on outer iterations.
+    fit_intercept : bool
+    intercept_scaling : float
+        With `solver="liblinear"`, the intercept is this times a penalised coefficient.
+    class_weight : dict or "balanced", optional
+        A factor on the sample weights of each class. "balanced" makes their sums equal.
+    solver : str
+        "liblinear" penalises the intercept, as in scikit-learn, which takes a copy of X. The
+        others all mean the same. None of them chooses the algorithm.
+    verbose : bool
+        Show a progress bar.
+    warm_start : bool
+        Start from the last fit.
+    dual, random_state, n_jobs
+        They have no effect, since they only steer scikit-learn's algorithms.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (2,)
+        Any two labels, sorted. A third is a `ValueError`.
+    coef_ : array of shape (1, n_features)
+    intercept_ : array of shape (1,)
+    n_iter_ : ndarray of shape (1,)
+    result_ : thalweg.Fit
+        The solver's result, with its gap and `summary()`, but without its dual point.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from thalweg.estimators import LogisticRegression
+    >>> model = LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['no', 'yes']
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int | None = None,
+        verbose: bool | int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the labels y, of shape (n_samples,)."""
+        l1, lam = self._is_l1("l1_ratio", self.l1_ratio), lam_of("C", self.C)
+        if self.penalty is None:
+            if lam not in (0, 1):
+                warnings.warn(f"C={self.C} has no effect with penalty=None", stacklevel=2)
+            lam = 0.0
+        problem, warm = self._problem(self._read(X, y, sample_weight)), self._warm_coef()
+        start = None if warm is None else np.append(warm, on_host(self.intercept_))
+        self.n_iter_ = np.array([self._solve(problem, l1, lam, start).n_iter], np.int32)
+        return self

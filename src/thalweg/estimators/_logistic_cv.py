@@ -1,0 +1,240 @@
+"""Logistic regression at the penalty that cross-validation chooses."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import get_scorer
+
+from .. import Fit, _inputs, logistic_l1_path
+from .._backends.convert import is_single, real_array
+from .._backends.dispatch import HOST
+from .._problems.logistic import logistic_l2_path
+from .._results import host_rows
+from .._typing import Floats, Indices
+from . import _folds
+from ._classifier import Classifier, has_both_classes, lam_of
+from ._logistic import LogisticRegression
+from ._sample import Sample, check_alignment, matrix_of, on_host, read_weights
+from ._scoring import named_score, named_scores
+
+
+class LogisticRegressionCV(Classifier):
+    """Logistic regression for two classes, at the C of the best cross-validated score.
+
+    Each fold is one path, solved from the smallest C up.
+
+    Parameters
+    ----------
+    Cs : int or sequence of float
+        The grid, or the size of a geometric one from 1e-4 to 1e4.
+    l1_ratios : sequence of 0 and 1, optional
+        The penalties to try: 0 is a ridge, the default, and 1 is L1.
+    cv : int, splitter or iterable of (train, test), optional
+        Five stratified folds by default. A fold is left out, with a warning, if its training rows
+        lack a class, its test rows have no weight, or its score is undefined.
+    scoring : str or callable, optional
+        A name from `sklearn.metrics.get_scorer_names`, or `scorer(estimator, X, y)`, which is
+        also given `sample_weight` if there is one. The default is accuracy.
+    n_jobs : int, optional
+        How many folds to solve at once, on threads.
+    refit : bool
+        Fit all the rows at the best C. Otherwise average the best coefficients of each fold.
+    use_legacy_attributes : bool
+        Which of scikit-learn's two layouts the attributes below have.
+    fit_intercept, dual, penalty, solver, tol, max_iter, class_weight, verbose, intercept_scaling, \
+random_state
+        As for `LogisticRegression`.
+
+    Attributes
+    ----------
+    Cs_, l1_ratios_ : ndarray
+        The grids.
+    C_, l1_ratio_ : ndarray of shape (1,)
+        The choice. Without legacy attributes, they are floats.
+    scores_ : dict
+        From `classes_[1]` to an array of shape (n_folds, n_cs), with a last axis for `l1_ratios`
+        if that is given. Without legacy attributes, an array of shape (n_folds, n_l1_ratios,
+        n_cs). It is NaN for a fold that was left out.
+    coefs_paths_ : dict
+        Like `scores_`, with a last axis for the coefficients and then the intercept, if fitted.
+        Without legacy attributes, an axis of length 1 comes before that.
+    n_iter_ : ndarray
+        Like the array in `scores_`. With legacy attributes, it has a first axis of length 1.
+    classes_, coef_, intercept_, result_, n_features_in_, feature_names_in_
+        As for `LogisticRegression`. `result_` is None without `refit`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from thalweg.estimators import LogisticRegressionCV
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> LogisticRegressionCV(scoring="neg_log_loss").fit(X, y).score(X, y) > -0.1
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = None,
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str = "deprecated",
+        scoring: Any = None,
+        solver: str = "lbfgs",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: bool | int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool = True,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+        """Choose C and fit. With metadata routing on, `params` go to the splitter."""
+        l1s, refit = self._penalties(), _inputs.flag("refit", self.refit)
+        get_scorer(self._scoring())  # refuses an unknown name before any work
+        self.Cs_ = self._grid()
+        lams = np.array([lam_of("each of Cs", C) for C in self.Cs_])
+        sample = self._read(X, y, sample_weight)
+        problem, labelled = self._problem(sample), replace(sample, y=self._labels(sample))
+        task = partial(self._fold, sample, problem, l1s, lams)
+        folds = _folds.split(self, labelled, params)
+        results = _folds.run(lambda k: task(*folds[k]), len(folds), self.n_jobs)
+        # Their axes are fold, C and penalty; paths have one more, for coefficients and intercept.
+        scores, paths, n_iter = map(np.array, zip(*results, strict=True))
+        kept = _folds.usable(scores, "want of a class, of test weight or of a defined score")
+
+        if refit:
+            c, k = np.unravel_index(np.argmax(scores[kept].sum(axis=0)), scores.shape[1:])
+            self._solve(problem, l1s[k], lams[c], paths[kept, c, k].mean(axis=0))
+        else:
+            best = scores[kept].reshape(len(kept), -1).argmax(axis=1)
+            c, k = np.unravel_index(best, scores.shape[1:])
+            w = paths[kept, c, k].mean(axis=0)
+            self.coef_, self.intercept_ = sample.moved(w[None, :-1]), sample.moved(w[-1:])
+            self.result_ = None
+        C, ratio = float(np.mean(self.Cs_[c])), float(np.mean(np.array(l1s)[k]))
+        self._publish(C, ratio, scores, paths if self.fit_intercept else paths[..., :-1], n_iter)
+        return self
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The score that `scoring` names."""
+        check_alignment(X, y, sample_weight)
+        if callable(scoring := self._scoring()):
+            options = {} if sample_weight is None else {"sample_weight": sample_weight}
+            return float(scoring(self, X, y, **options))
+        z = on_host(self.decision_function(X))
+        weights = read_weights(sample_weight, len(z))
+        return named_score(scoring, z, on_host(y), weights, self.classes_)
+
+    def get_metadata_routing(self) -> Any:
+        """The routing of metadata from `fit` to the splitter."""
+        return _folds.router(self)
+
+    def _given(self, name: str) -> Any:
+        """A parameter, or None for "warn", which stands for the default in scikit-learn."""
+        value = getattr(self, name)
+        return None if isinstance(value, str) and value == "warn" else value
+
+    def _scoring(self) -> Any:
+        return self._given("scoring") or "accuracy"
+
+    def _labels(self, sample: Sample) -> Any:
+        return self.classes_[sample.y.astype(np.intp)]
+
+    def _penalties(self) -> list[bool]:
+        ratios = self._given("l1_ratios")
+        if self.penalty is None:
+            raise ValueError("penalty=None leaves no C to choose; use LogisticRegression")
+        if ratios is not None and (np.ndim(ratios) != 1 or not len(ratios)):
+            raise ValueError(f"l1_ratios must be a non-empty sequence, not {ratios!r}")
+        if ratios is not None and self.penalty == "l1" and not all(ratios):
+            raise ValueError(f"penalty='l1' contradicts l1_ratios={ratios}; drop penalty")
+        return [self._is_l1("l1_ratios", ratio) for ratio in ([None] if ratios is None else ratios)]
+
+    def _grid(self) -> Floats:
+        if isinstance(self.Cs, numbers.Integral):
+            return np.logspace(-4, 4, _inputs.count("Cs", self.Cs))
+        grid = np.array(real_array("Cs", self.Cs, HOST), dtype=np.float64)
+        if grid.ndim != 1 or not len(grid):
+            raise ValueError(f"Cs must be an integer or a non-empty sequence, not {self.Cs!r}")
+        return grid
+
+    def _fold(
+        self,
+        sample: Sample,
+        problem: Sample,
+        l1s: list[bool],
+        lams: Floats,
+        train: Indices,
+        test: Indices,
+    ) -> tuple[Floats, Floats, Any]:
+        shape = (len(lams), len(l1s))
+        dtype = np.float32 if is_single(sample.X, sample.space) else np.float64
+        scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
+        paths = np.full((*shape, self.n_features_in_ + 1), np.nan, dtype)
+        weights = None if problem.weights is None else problem.weights[train]
+        if has_both_classes(sample.y[train], weights) and _folds.has_weight(sample, test):
+            training, held_out = problem.rows(train), sample.rows(test)
+            for k, l1 in enumerate(l1s):
+                solver: Callable[..., Fit] = logistic_l1_path if l1 else logistic_l2_path
+                path = self._split(training.solve(solver, lams, **self._options()))
+                paths[:, k] = np.column_stack(host_rows(path.coef, path.intercept))
+                scores[:, k], n_iter[:, k] = self._scores(held_out, paths[:, k], l1), path.n_iter
+        return scores, paths, n_iter
+
+    def _scores(self, test: Sample, path: Floats, l1: bool) -> Any:
+        if not callable(scoring := self._scoring()):
+            with test.space.activate():
+                X = matrix_of(test.X, test.space)
+                Z = X.space.to_host(X.matmat(np.array(path[:, :-1], np.float64))) + path[:, -1:]
+            return named_scores(scoring, Z, test.y, test.weights)
+        scores, y = [], self._labels(test)
+        options = {} if test.weights is None else {"sample_weight": test.weights}
+        for C, w in zip(self.Cs_, path, strict=True):
+            model = LogisticRegression(C=C, l1_ratio=float(l1))
+            model.coef_, model.intercept_ = test.moved(w[None, :-1]), test.moved(w[-1:])
+            model.classes_ = self.classes_
+            scores.append(float(scoring(model, test.X, y, **options)))
+        return scores
+
+    def _publish(self, C: float, ratio: float, scores: Floats, paths: Floats, n_iter: Any) -> None:
+        """Set the attributes, in the layout that was asked for."""
+        ratios, legacy = self._given("l1_ratios"), self._given("use_legacy_attributes")
+        self.l1_ratios_ = np.array([None] if ratios is None else ratios)
+        fitted: tuple[Any, ...]
+        if legacy is None or _inputs.flag("use_legacy_attributes", legacy):
+            if ratios is None:
+                scores, paths, n_iter = scores[:, :, 0], paths[:, :, 0], n_iter[:, :, 0]
+            label, chosen = self.classes_[1], np.array([None if ratios is None else ratio])
+            fitted = np.array([C]), chosen, {label: scores}, {label: paths}, n_iter[None]
+        else:
+            scores, paths, n_iter = (array.swapaxes(1, 2) for array in (scores, paths, n_iter))
+            fitted = C, ratio, scores, paths[..., None, :], n_iter
+        self.C_, self.l1_ratio_, self.scores_, self.coefs_paths_, self.n_iter_ = fitted

@@ -1,0 +1,119 @@
+"""Reads an estimator's arguments: X stays where it is, and vectors of length n go to the host."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from .. import _inputs
+from .._backends import frames
+from .._backends.convert import real_array
+from .._backends.dispatch import HOST, Space, common_space, solver_space
+from .._backends.matrices import Matrix, as_matrix
+from .._backends.reshaping import take_rows
+from .._typing import Array, Floats, Indices
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Checked rows, on which a public solver can be run."""
+
+    X: Array
+    y: NDArray[Any]
+    weights: Floats | None
+    space: Space
+
+    @property
+    def total(self) -> float:
+        """The sum of the weights, by which scikit-learn's mean losses differ from our sums."""
+        return float(len(self.y) if self.weights is None else self.weights.sum())
+
+    def rows(self, rows: Indices) -> Self:
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, X=take_rows(self.X, rows, self.space), y=self.y[rows], weights=weights)
+
+    def moved(self, array: NDArray[Any] | None) -> Array:
+        """A host array, beside X."""
+        with self.space.activate():
+            return None if array is None else real_array("y", array, self.space)
+
+    def solve(self, solver: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+        y, weights = self.moved(self.y), self.moved(self.weights)
+        return solver(self.X, y, *arguments, sample_weight=weights, **options)
+
+
+def on_host(value: Any) -> Any:
+    """An array of any library as a NumPy array. Anything else is returned as it is."""
+    space = common_space(value=value)
+    return value if space.is_numpy else space.to_host(value)
+
+
+def matrix_of(X: Array, space: Space) -> Matrix:
+    return as_matrix("X", X, solver_space(space, X=X))
+
+
+def read_features(estimator: Any, X: Any, *, reset: bool, sparse: bool = True) -> Array:
+    """X as a finite array. Its column names are recorded if `reset`, and otherwise enforced."""
+    original, space = X, common_space(X=X)
+    if space.is_numpy:
+        X = frames.sparse_or_same(X) if sparse else X
+        # scikit-learn would read dates as numbers, and look beneath a mask.
+        if frames.is_labelled(X) or np.ma.isMaskedArray(X):
+            X = real_array("X", X, HOST)
+        formats = ["csr", "csc"] if sparse else False
+        X = check_array(X, formats, estimator=estimator, input_name="X")
+    else:
+        with space.activate():
+            _inputs.refuse_nonfinite(matrix_of(X, space))
+    names = frames.column_names(original)
+    validate_data(estimator, X if names is None else original, reset=reset, skip_check_array=True)
+    # scikit-learn passes over names that are not text, such as years.
+    if reset:
+        estimator._columns = names
+    else:
+        frames.check_as_fitted("columns", names, getattr(estimator, "_columns", None))
+    return X
+
+
+def read_sample(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, *, labels: bool = False, many: bool = False
+) -> Sample:
+    """The arguments of `fit`. y holds class `labels` or numbers, and may have `many` columns."""
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None")
+    check_alignment(X, y, sample_weight)
+    X = read_features(estimator, X, reset=True)
+    n, y = X.shape[0], on_host(y)
+    if np.ma.is_masked(y) or (frames.is_labelled(y) and not labels):
+        y = real_array("y", y, HOST)
+    y = check_array(y, ensure_2d=False, dtype=None if labels else "numeric", input_name="y")
+    y = y if many and y.ndim == 2 else column_or_1d(y, warn=True)
+    if len(y) != n:
+        raise ValueError(f"X has {n} rows, but y has {len(y)}")
+    y = y if labels else np.asarray(real_array("y", y, HOST), dtype=np.float64)
+    return Sample(X, y, read_weights(sample_weight, n), common_space(X=X))
+
+
+def read_weights(sample_weight: Any, n: int) -> Floats | None:
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n, sample_weight)
+    return None if sample_weight is None else _inputs.sample_weights(sample_weight, n, HOST)
+
+
+def check_alignment(X: Any, y: Any, sample_weight: Any) -> None:
+    frames.check_same_order(
+        X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight)
+    )
+
+
+def choice(name: str, value: Any, *options: Any) -> None:
+    """Refuse a parameter that is none of `options`."""
+    if not any(isinstance(value, type(option)) and value == option for option in options):
+        raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")

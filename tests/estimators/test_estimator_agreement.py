@@ -1,0 +1,184 @@
+"""Each estimator against its scikit-learn namesake, solved tightly on the same arguments."""
+
+import warnings
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import sklearn
+from numpy.testing import assert_allclose
+from sklearn import decomposition, linear_model
+from sklearn.metrics import make_scorer, matthews_corrcoef
+from sklearn.model_selection import GroupKFold, ShuffleSplit
+
+from thalweg import estimators
+
+pytestmark = pytest.mark.skipif(
+    sklearn.__version__.startswith(("1.6.", "1.7.", "1.8.")),
+    reason="the estimators follow the parameters and weighting of scikit-learn 1.9",
+)
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(90, 6)) * [1, 2, 0.5, 1, 1, 3] + [0, 1, 0, -1, 0, 0]
+X[RNG.random(X.shape) < 0.3] = 0
+Y = X @ [1, -0.5, 2, 0, 0, 0.1] + 1 + RNG.standard_t(3, size=90)
+LABELS = np.where(np.quantile(Y, 0.65) < Y, "yes", "no")
+WEIGHTS = RNG.uniform(0.2, 4, size=90) * (RNG.random(90) > 0.1)
+
+weighted = pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+
+
+def cases(*options):
+    return pytest.mark.parametrize("options", options, ids=lambda given: repr(given)[:60])
+
+
+def compare(name, options, X, y, weights, tight, atol=1e-6, **params):
+    """Each of scikit-learn's fitted attributes and outputs has the same shape and values here."""
+    ours = getattr(estimators, name)(**options, tol=1e-13).fit(X, y, weights, **params)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        theirs = getattr(linear_model, name)(**tight | options).fit(X, y, weights, **params)
+    for attribute, value in vars(theirs).items():
+        if attribute.endswith("_"):
+            own = getattr(ours, attribute)
+            if isinstance(value, dict):
+                assert list(own) == list(value)
+                own, value = list(own.values()), list(value.values())
+            assert np.shape(own) == np.shape(value), attribute
+            if np.asarray(value).dtype.kind != "f":
+                assert attribute == "n_iter_" or np.array_equal(own, value), attribute
+            else:
+                assert_allclose(own, value, atol=atol, rtol=atol, err_msg=attribute)
+    for method in ("decision_function", "predict_proba", "predict_log_proba", "predict"):
+        if hasattr(theirs, method):
+            own, value = getattr(ours, method)(X), getattr(theirs, method)(X)
+            if value.dtype.kind == "f":
+                assert_allclose(own, value, atol=20 * atol, strict=True)
+            else:
+                assert np.array_equal(own, value)
+    score = theirs.score(X, y, sample_weight=weights)
+    assert ours.score(X, y, sample_weight=weights) == pytest.approx(score, abs=10 * atol)
+    return ours
+
+
+TARGETS = {"vector": Y, "column": Y[:, None], "two": np.column_stack([Y, X[:, 3] - Y])}
+targets = pytest.mark.parametrize("y", TARGETS.values(), ids=list(TARGETS))
+CD = {"tol": 1e-14, "max_iter": 10**5}
+
+
+@weighted
+@targets
+@cases({}, {"fit_intercept": False}, {"positive": True})
+def test_linear_regression(options, y, weights):
+    compare("LinearRegression", options, X, y, weights, {}, 1e-10)
+
+
+@pytest.mark.parametrize("design", [X[:4], X[:, [0, 1, 1, 2]], sp.csr_array(X)])
+def test_linear_regression_of_low_rank_or_sparse(design):
+    compare("LinearRegression", {}, design, Y[: design.shape[0]], None, {"tol": 1e-13}, 1e-9)
+
+
+@weighted
+@targets
+@cases({"alpha": 0.2}, {"alpha": 0.05, "fit_intercept": False}, {"alpha": 0.1, "positive": True})
+def test_lasso(options, y, weights):
+    model = compare("Lasso", options, X, y, weights, CD)
+    assert np.array_equal(model.sparse_coef_.toarray(), np.atleast_2d(model.coef_))
+
+
+@weighted
+@pytest.mark.parametrize("repeats", [1, 5], ids=["from rows", "from sums"])
+@cases(
+    {"alphas": 8},
+    {"alphas": [0.01, 1, 0.1], "cv": 3, "fit_intercept": False},
+    {"alphas": 5, "eps": 0.1, "positive": True, "n_jobs": 2},
+    {"alphas": 5, "cv": ShuffleSplit(3, test_size=0.3, random_state=0)},
+)
+def test_lasso_cv(options, repeats, weights):
+    rows = np.random.default_rng(1).permutation(90 * repeats) % 90
+    compare("LassoCV", options, X[rows], Y[rows], None if weights is None else weights[rows], CD)
+
+
+def test_lasso_cv_on_sparse_rows_with_routed_groups():
+    with sklearn.config_context(enable_metadata_routing=True):
+        options = {"alphas": 5, "cv": GroupKFold(3)}
+        compare("LassoCV", options, sp.csc_array(X), Y, None, CD, groups=np.arange(90) % 7)
+
+
+NEWTON = {"solver": "newton-cholesky", "tol": 1e-12}
+SLOW = {"tol": 1e-9, "max_iter": 20_000, "random_state": 0}
+
+
+@weighted
+@cases(
+    {},
+    {"C": 0.1, "class_weight": "balanced"},
+    {"class_weight": {"yes": 3}, "fit_intercept": False},
+    {"C": np.inf},
+    {"penalty": None},
+    {"l1_ratio": 1, "C": 0.2, "solver": "saga"},
+    {"penalty": "l1", "C": 0.2, "solver": "liblinear"},
+    {"solver": "liblinear", "intercept_scaling": 0.3, "class_weight": "balanced"},
+    {"solver": "liblinear", "dual": True, "C": 0.1},
+)
+def test_logistic_regression(options, weights):
+    compare("LogisticRegression", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
+
+
+def test_logistic_regression_on_sparse_rows_with_one_weight():
+    options = {"solver": "liblinear", "l1_ratio": 1}
+    compare("LogisticRegression", options, sp.csr_array(X), LABELS, np.full(90, 0.5), SLOW, 1e-5)
+    one, many = (estimators.LogisticRegression().fit(X, LABELS, w) for w in (3, np.full(90, 3)))
+    assert np.array_equal(one.coef_, many.coef_)
+
+
+@weighted
+@cases(
+    {},
+    {"scoring": "neg_log_loss", "class_weight": "balanced", "use_legacy_attributes": False},
+    {"scoring": "roc_auc", "l1_ratios": [0], "fit_intercept": False},
+    {"scoring": make_scorer(matthews_corrcoef), "refit": False, "use_legacy_attributes": False},
+    {"scoring": "neg_log_loss", "l1_ratios": [1], "solver": "liblinear"},
+    {"scoring": "neg_log_loss", "l1_ratios": [0, 1], "solver": "saga", "Cs": [1, 0.3]},
+)
+def test_logistic_regression_cv(options, weights):
+    options = {"Cs": [0.03, 3, 0.3], "cv": 3} | options
+    compare("LogisticRegressionCV", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
+
+
+@weighted
+@cases({}, {"epsilon": 2.0, "alpha": 10.0, "fit_intercept": False})
+def test_huber_regressor(options, weights):
+    # scikit-learn leaves L-BFGS its default test on the objective, which stops it near 1e-4.
+    compare("HuberRegressor", options, X, Y, weights, {"tol": 0, "max_iter": 1000}, 3e-4)
+
+
+@weighted
+@cases({"alpha": 0.05}, {"alpha": 0, "quantile": 0.83, "fit_intercept": False})
+def test_quantile_regressor(options, weights):
+    compare("QuantileRegressor", options, X, Y, weights, {}, 1e-8)
+
+
+SOURCES = np.column_stack([RNG.laplace(size=(1500, 2)), RNG.uniform(-2, 2, size=(1500, 2))])
+MIXED = SOURCES * [9, 7, 5, 0.3] @ RNG.normal(size=(4, 4)) * [1, 3, 0.5, 1] + 5
+
+
+@cases(
+    {},
+    {"n_components": 3},
+    {"whiten": "arbitrary-variance", "whiten_solver": "eigh"},
+    {"n_components": 3, "w_init": np.eye(3), "fun_args": {"alpha": 1.0}},
+)
+def test_ica(options):
+    ours = estimators.ICA(**options, tol=1e-10).fit(MIXED)
+    theirs = decomposition.FastICA(**options, tol=1e-15, max_iter=5000, random_state=0).fit(MIXED)
+    match = (ours.components_ @ theirs.mixing_).round()
+    assert np.array_equal(match @ match.T, np.eye(len(match)))  # an order and signs
+    assert_allclose(ours.components_, match @ theirs.components_, atol=1e-6)
+    assert_allclose(ours.mixing_, theirs.mixing_ @ match.T, rtol=1e-5, atol=1e-5)
+    assert_allclose(ours.whitening_, theirs.whitening_, rtol=1e-6)
+    assert_allclose(ours.mean_, theirs.mean_)
+    S = ours.transform(MIXED)
+    assert_allclose(S, theirs.transform(MIXED) @ match.T, atol=1e-5)
+    assert_allclose(ours.inverse_transform(S), theirs.inverse_transform(S @ match), atol=1e-4)
+    assert (np.diff(np.linalg.norm(ours.mixing_, axis=0)) < 0).all()

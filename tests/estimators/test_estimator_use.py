@@ -1,0 +1,295 @@
+"""The estimators in pipelines, on frames and devices, on awkward folds and with bad parameters."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.base import clone, is_classifier
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import thalweg as tw
+from thalweg.estimators import (
+    ICA,
+    HuberRegressor,
+    Lasso,
+    LassoCV,
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    QuantileRegressor,
+)
+
+RNG = np.random.default_rng(0)
+X = RNG.laplace(size=(120, 3)) @ (np.eye(3) + 0.3) + 1
+Y = X @ [1.0, -2.0, 0.0] + 2 * RNG.normal(size=120)
+WEIGHTS = RNG.uniform(0.5, 2, size=120)
+NAMES = ["age", "dose", "mass"]
+
+
+def confidence(model, X, y, sample_weight=None):
+    return float(abs(model.predict_proba(X)[0, 0] - 0.5))
+
+
+MODELS = [
+    LinearRegression(),
+    Lasso(0.1),
+    LassoCV(alphas=3, cv=3),
+    LassoCV(alphas=3, cv=6),  # too many folds for sums over the rows to pay
+    HuberRegressor(),
+    QuantileRegressor(alpha=0.01),
+    LogisticRegression(class_weight="balanced"),
+    LogisticRegression(solver="liblinear", l1_ratio=1),
+    LogisticRegressionCV(Cs=2, cv=2, scoring="roc_auc"),
+    LogisticRegressionCV(Cs=2, cv=2, refit=False, scoring=confidence),
+]
+each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+
+
+def target(model):
+    return np.where(Y > 0, 7, 3) if is_classifier(model) else Y
+
+
+@each_model
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_results_stay_with_the_arrays(model, dtype, backend):
+    y, atol = target(model), 1e-3 if dtype is np.float64 else 3e-2
+    expected = clone(model).fit(X, y, WEIGHTS)
+    arrays = backend.array(X, dtype), backend.array(y), backend.array(WEIGHTS)
+    model = clone(model).fit(*arrays)
+    assert backend.numpy(model.coef_).dtype == dtype
+    assert_allclose(backend.numpy(model.coef_), expected.coef_, atol=atol)
+    for method in ("predict", "predict_proba", "predict_log_proba"):
+        if hasattr(model, method):
+            result = backend.numpy(getattr(model, method)(arrays[0]))
+            assert_allclose(result, getattr(expected, method)(X), atol=10 * atol)
+    assert model.score(*arrays) == pytest.approx(expected.score(X, y, WEIGHTS), abs=atol)
+
+
+def test_text_labels_and_many_targets_go_with_any_array(backend):
+    A, labels = backend.array(X), np.where(Y > 0, "up", "down")
+    expected = LogisticRegression().fit(X, labels).predict(X)
+    assert np.array_equal(LogisticRegression().fit(A, labels).predict(A), expected)
+    model = Lasso(0.1, warm_start=True).fit(A, np.column_stack([Y, -Y]))
+    both = backend.numpy(model.fit(A, np.column_stack([Y, -Y])).predict(A))
+    assert_allclose(both, np.outer(Lasso(0.1).fit(X, Y).predict(X), [1, -1]), atol=1e-6)
+
+
+@pytest.mark.parametrize("k", [None, 2])
+def test_ica_stays_with_the_arrays(k, backend):
+    model, expected = ICA(k, orthogonal=False), ICA(k, orthogonal=False).fit(X)
+    S = model.fit_transform(backend.array(X))
+    assert_allclose(backend.numpy(S), expected.transform(X), atol=1e-4)
+    assert_allclose(backend.numpy(S).std(axis=0), 1)
+    back = expected.inverse_transform(expected.transform(X))
+    assert_allclose(backend.numpy(model.inverse_transform(S)), back, atol=1e-4)
+
+
+@each_model
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_frames(model, library):
+    frame, y = library.DataFrame(dict(zip(NAMES, X.T, strict=True))), target(model)
+    expected, model = clone(model).fit(X, y), clone(model).fit(frame, library.Series(y))
+    assert list(model.feature_names_in_) == NAMES
+    assert model.result_ is None or "\ndose " in model.result_.summary()
+    assert_allclose(model.predict(frame), expected.predict(X), atol=1e-4)
+    assert model.score(frame, library.Series(y)) == pytest.approx(expected.score(X, y))
+    with pytest.raises(ValueError, match="same order"):
+        model.predict(frame[NAMES[::-1]])
+
+
+@each_model
+def test_reordered_labels_are_refused(model):
+    frame, y = pd.DataFrame(X, columns=[2001, 2002, 2003]), pd.Series(target(model))
+    model = clone(model).fit(frame.convert_dtypes(), y.convert_dtypes())
+    for method in (model.fit, model.score):
+        with pytest.raises(ValueError, match="X and y have the same labels in another order"):
+            method(frame, y[::-1])
+        with pytest.raises(ValueError, match="X and sample_weight have the same labels"):
+            method(frame, y, pd.Series(WEIGHTS)[::-1])
+    with pytest.raises(ValueError, match="columns in another order"):
+        model.predict(frame[[2003, 2002, 2001]])
+
+
+def test_ica_on_frames():
+    frame = pd.DataFrame(X, columns=NAMES, index=np.arange(120) + 7)
+    model = ICA().set_output(transform="pandas")
+    S = model.fit_transform(frame)
+    assert list(S.columns) == ["ica0", "ica1", "ica2"]
+    assert S.index.equals(frame.index)
+    assert_allclose(model.inverse_transform(S), X, atol=1e-12)
+    assert_allclose(model.result_.transform(frame.T).T, S, atol=1e-12)
+    with pytest.raises(ValueError, match="same order"):
+        model.transform(frame[NAMES[::-1]])
+    with pytest.raises(ValueError, match="another order"):
+        model.inverse_transform(S[S.columns[::-1]])
+
+
+@pytest.mark.parametrize("shape", [(120, 6), (40, 90)], ids=["tall", "wide"])
+def test_ica_finds_no_more_sources_than_the_rank(shape):
+    mixed = X[: shape[0]] @ np.random.default_rng(1).normal(size=(3, shape[1]))
+    with pytest.warns(UserWarning, match="n_components is 5, but X has only 3"):
+        model = ICA(5).fit(mixed)
+    assert_allclose(model.inverse_transform(model.transform(mixed)), mixed, atol=1e-10)
+    assert ICA().fit_transform(mixed).shape == (shape[0], 3)
+
+
+def test_ica_starts_from_w_init():
+    model = ICA().fit(X)
+    rotation = model.components_ @ np.linalg.inv(model.whitening_)
+    assert ICA(w_init=rotation).fit(X).n_iter_ <= 2 < model.n_iter_
+
+
+@pytest.mark.parametrize(
+    ("bad", "error", "message"),
+    [
+        (pd.DataFrame(X).assign(day=pd.Timestamp(0)).rename(columns=str), TypeError, "'day' of X"),
+        (np.ma.masked_greater(X, 3), ValueError, "is masked"),
+        (pd.DataFrame(X).convert_dtypes().shift(1), ValueError, "NaN"),
+    ],
+)
+def test_what_is_not_a_number_is_refused(bad, error, message):
+    with pytest.raises(error, match=message):
+        LassoCV().fit(bad, Y)
+
+
+def test_a_sparse_frame_stays_sparse():
+    frame = pd.get_dummies(pd.Series(np.arange(120) % 4), prefix="is", sparse=True)
+    model = LogisticRegressionCV(Cs=2, cv=2).fit(frame, Y > 0)
+    assert "sparse" in model.result_.method
+    assert list(model.feature_names_in_) == list(frame.columns)
+
+
+def test_grid_search_over_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), ICA(), Lasso())
+    search = GridSearchCV(pipeline, {"lasso__alpha": [100, 0.01]}, cv=2).fit(X, Y)
+    assert search.best_params_ == {"lasso__alpha": 0.01}
+    assert search.score(X, Y) == pytest.approx(LinearRegression().fit(X, Y).score(X, Y), abs=1e-3)
+
+
+def test_a_third_class_is_refused_with_a_way_out():
+    y = X.argmax(axis=1)
+    with pytest.raises(ValueError, match=r"3 classes.*OneVsRestClassifier"):
+        LogisticRegressionCV().fit(X, y)
+    assert OneVsRestClassifier(LogisticRegression()).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("model", [Lasso(0.01), LogisticRegression(solver="liblinear")])
+def test_warm_start_resumes(model):
+    model = clone(model).set_params(warm_start=True).fit(X, target(model))
+    coef = model.coef_
+    assert np.max(model.fit(X, target(model)).n_iter_) == 1
+    assert_allclose(model.coef_, coef, atol=1e-4)
+
+
+FOLDS = list(KFold(3).split(X))
+
+
+@pytest.mark.parametrize("model", [LassoCV(alphas=4), LogisticRegressionCV(Cs=4)])
+def test_a_fold_without_test_weight_is_left_out(model):
+    weights, y = WEIGHTS * (np.arange(120) >= 40), target(model)
+    with pytest.warns(UserWarning, match=r"folds \[0\] of cv were left out"):
+        found = clone(model).set_params(cv=FOLDS).fit(X, y, weights)
+    expected = clone(model).set_params(cv=KFold(2)).fit(X[40:], y[40:], weights[40:])
+    assert_allclose(found.coef_, expected.coef_, atol=1e-4)
+    with pytest.raises(ValueError, match="no fold of cv can be scored"):
+        found.fit(X, y, np.arange(120) < 40)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_fold_that_cannot_train_on_both_classes_is_left_out(refit):
+    y, options = (Y > 0) & (np.arange(120) < 40), {"scoring": "neg_log_loss", "refit": refit}
+    with pytest.warns(UserWarning, match=r"folds \[0\] of cv were left out"):
+        model = LogisticRegressionCV(Cs=3, cv=FOLDS, **options).fit(X, y)
+    assert np.isnan(model.scores_[True]).all(axis=1).tolist() == [True, False, False]
+    expected = LogisticRegressionCV(Cs=3, cv=FOLDS[1:], **options).fit(X, y)
+    assert_allclose(model.coef_, expected.coef_, equal_nan=False)
+
+
+def test_a_fold_whose_score_is_undefined_is_left_out():
+    y = (Y > 0) & (np.arange(120) >= 40)
+    with pytest.warns(UserWarning, match=r"folds \[0\] of cv were left out"):
+        model = LogisticRegressionCV(Cs=2, cv=FOLDS, scoring="roc_auc").fit(X, y)
+    assert np.isfinite(model.scores_[True][1:]).all()
+
+
+RARE = np.arange(120) == 5
+AWKWARD = {
+    "epoch seconds": (X * [1, 1e3, 1e-3] + [0, 1.7e9, 0], Y + 1e6),
+    "huge": (X * 1e170, Y),
+    "tiny": (X * 1e-170, Y),
+    "exact fit": (X, X @ [1.0, 2.0, 3.0]),
+    "repeated and constant": (np.column_stack([X[:, 0], X[:, 0], np.full(120, 0.1)]), Y),
+    "rare": (np.column_stack([X[:, :2], RARE]), Y + 9 * RARE),
+    "outlier": (X + 1e9 * RARE[:, None], Y),
+    "sparse": (sp.csr_array(X + np.array([0, 1e5, 0])), Y),
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_errors_from_sums_over_the_rows_equal_those_of_separate_fits(name):
+    A, y = AWKWARD[name]
+    model = LassoCV(alphas=4, eps=1e-7, cv=FOLDS, tol=1e-12).fit(A, y)
+    for errors, (train, test) in zip(model.mse_path_.T, FOLDS, strict=True):
+        fits = (Lasso(alpha, tol=1e-12).fit(A[train], y[train]) for alpha in model.alphas_)
+        expected = [np.mean((fit.predict(A[test]) - y[test]) ** 2) for fit in fits]
+        assert_allclose(errors, expected, rtol=1e-5)
+
+
+def test_a_constant_target():
+    assert LassoCV(alphas=3).fit(X, np.full(120, 2.0)).predict(X[:1]) == 2
+
+
+def test_huber_outliers_at_a_scale_of_zero():
+    wild = np.arange(120) % 10 == 0
+    model = HuberRegressor().fit(X, X @ [0.1, 0.2, 0.3] + 0.7 + wild)
+    assert model.scale_ == 0
+    assert np.array_equal(model.outliers_, wild)
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (LogisticRegression(l1_ratio=0.5, solver="saga"), "elastic net is not implemented"),
+        (LogisticRegression("elasticnet", l1_ratio=None), "needs l1_ratio"),
+        (LogisticRegression("l2", l1_ratio=1), "contradicts"),
+        (LogisticRegression("lasso"), "penalty must be"),
+        (LogisticRegression(C=0), "C must be above 0"),
+        (LogisticRegression(solver="adam"), "solver must be"),
+        (LogisticRegression(class_weight={"3": 2}), "the classes are"),
+        (LogisticRegression(class_weight="auto"), "class_weight must be"),
+        (LogisticRegressionCV(l1_ratios=[0, 0.5]), "elastic net is not implemented"),
+        (LogisticRegressionCV(Cs=[1, -1]), "Cs must be above 0"),
+        (LogisticRegressionCV(scoring="best"), "scoring"),
+        (Lasso(-1), "alpha must be"),
+        (LassoCV(alphas=[1, -1]), r"alphas\[1\]"),
+        (LassoCV(eps=0), "eps must be"),
+        (QuantileRegressor(solver_options={"maxiter": 1}), "solver_options"),
+        (ICA(algorithm="deflation"), "algorithm must be 'parallel'"),
+        (ICA(fun="cube"), "fun must be 'logcosh'"),
+        (ICA(fun_args={"alpha": 2}), "fun_args must be"),
+        (ICA(whiten=False), "whiten must be"),
+        (ICA(w_init=np.eye(2)), "w_init must have shape"),
+    ],
+)
+def test_a_parameter_that_cannot_be_honoured_is_refused(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X, target(model))
+
+
+def test_nothing_is_dropped_in_silence():
+    with pytest.warns(UserWarning, match="C=3 has no effect"):
+        LogisticRegression(None, C=3).fit(X, Y > 0)
+    with pytest.raises(ValueError, match="enable_metadata_routing"):
+        LassoCV().fit(X, Y, groups=np.arange(120))
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter=1"):
+        LogisticRegression(max_iter=1).fit(X, Y > 0)
+
+
+def test_verbose_shows_a_bar_for_each_fold(capsys):
+    LogisticRegressionCV(Cs=2, cv=2, verbose=2).fit(X, Y > 0)
+    assert capsys.readouterr().err.count("logistic_l2_path: 100%") >= 2

@@ -1,0 +1,127 @@
+"""Each plot draws the numbers of its result, on the axes that it is given."""
+
+import io
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import thalweg as tw
+from thalweg import plot
+from thalweg.estimators import LassoCV, LogisticRegressionCV
+
+RNG = np.random.default_rng(0)
+X = RNG.laplace(size=(100, 3))
+Y = X @ [1.0, -3.0, 0.2] + RNG.normal(size=100)
+FRAME = pd.DataFrame(X, columns=["_age", "$ per $^", "mass"])
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def named(ax):
+    """The lines in the legend, in its order."""
+    lines = {line.get_label(): line for line in ax.lines}
+    return {text.get_text(): lines[text.get_text()] for text in ax.get_legend().get_texts()}
+
+
+def test_path_names_features_as_they_enter(ax):
+    fit = tw.lasso_path(FRAME, Y, [10, 300, 0, 100])
+    assert plot.path(fit, ax=ax) is ax
+    assert list(named(ax)) == [r"\$ per \$^", " _age", "mass"]
+    assert_allclose(named(ax)["mass"].get_data(), [[300, 100, 10, 0], fit.coef[2, [1, 3, 0, 2]]])
+    assert ax.get_xlim()[0] >= 300 > 0 >= ax.get_xlim()[1]
+    ax.figure.savefig(io.BytesIO(), dpi=20)
+
+
+def test_path_of_chosen_features_on_any_backend(ax, backend):
+    fit = tw.lasso_path(backend.array(X), backend.array(Y), n_lams=4)
+    assert list(named(plot.path(fit, features=[2, "x0"], ax=ax))) == ["x2", "x0"]
+    assert_allclose(named(ax)["x0"].get_ydata(), backend.numpy(fit.coef)[0])
+    assert ax.get_xscale() == "log"
+
+
+def test_a_new_figure_is_made_without_ax():
+    matplotlib.use("agg")
+    from matplotlib import pyplot
+
+    ax = plot.path(tw.lasso_path(X, np.zeros(100)))
+    assert ax.figure.number in pyplot.get_fignums()
+    pyplot.close(ax.figure)
+
+
+def test_cross_validation_of_the_lasso(ax):
+    model = LassoCV(alphas=5, cv=4).fit(X, Y)
+    model.mse_path_[:, 0] = np.nan
+    mean, choice = named(plot.cross_validation(model, ax=ax)).values()
+    errors = model.mse_path_[::-1, 1:]
+    assert_allclose(mean.get_data(), [model.alphas_[::-1], errors.mean(axis=1)])
+    assert choice.get_xdata()[0] == model.alpha_
+    top = errors.mean(axis=1) + errors.std(axis=1, ddof=1) / np.sqrt(3)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(top.max())
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+@pytest.mark.parametrize("ratios", [None, [1, 0]])
+def test_cross_validation_in_either_layout(ax, ratios, legacy):
+    options = {"Cs": [0.01, 0.1, 1], "cv": 2, "scoring": "neg_log_loss"}
+    model = LogisticRegressionCV(l1_ratios=ratios, use_legacy_attributes=legacy, **options)
+    ridge = list(named(plot.cross_validation(model.fit(X, Y > 0), ax=ax)).values())[-2]
+    expected = LogisticRegressionCV(**options).fit(X, Y > 0).scores_[True].mean(axis=0)
+    assert_allclose(ridge.get_ydata(), expected)
+
+
+def test_convergence(ax):
+    fit, separation = tw.logistic_l2(X, Y > 0, 1.0), tw.ica(X.T)
+    plot.convergence(fit, ax=ax)
+    assert plot.convergence(separation, x="seconds", label="sources", ax=ax) is ax
+    lines = named(ax)
+    assert_allclose(lines["logistic_l2"].get_ydata(), fit.history.gap / fit.history.objective)
+    assert_allclose(lines["sources"].get_data(), separation.history[::2])
+
+
+def test_convergence_without_a_gap(ax):
+    A = sp.eye_array(30_000, format="csr") + sp.eye_array(30_000, k=1) / 2
+    fit = tw.ols(sp.vstack([A, A]), np.arange(60_000.0) % 7)
+    assert np.isnan(fit.gap)
+    assert np.isfinite(plot.convergence(fit, ax=ax).lines[0].get_ydata()).all()
+
+
+def test_quantiles(ax):
+    fit = tw.quantile_l1(FRAME, Y, 0.0, quantile=[0.9, 0.1, 0.5], fit_intercept=True)
+    assert plot.quantiles(fit, features=["mass", "intercept"], ax=ax) is ax
+    assert_allclose(named(ax)["mass"].get_data(), [[0.1, 0.5, 0.9], fit.coef[2, [1, 2, 0]]])
+    assert_allclose(named(ax)["intercept"].get_ydata(), fit.intercept[[1, 2, 0]])
+    assert len(named(plot.quantiles(fit, ax=Figure().subplots()))) == 3
+
+
+def test_sources(ax, backend):
+    signals = backend.array(X.T)
+    separation = tw.ica(signals)
+    assert plot.sources(separation, signals, rate=50, ax=ax) is ax
+    S = backend.numpy(separation.transform(signals))
+    for lane, (line, source) in enumerate(zip(ax.lines, S, strict=True)):
+        assert np.corrcoef(line.get_ydata(), source)[0, 1] == pytest.approx(1)
+        assert np.abs(line.get_ydata() + lane).max() < 0.5
+        assert line.get_xdata()[-1] == 99 / 50
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (plot.path, "must be a path"),
+        (plot.quantiles, "several quantiles"),
+        (plot.cross_validation, "must be a fitted LassoCV"),
+        (lambda fit: plot.convergence(fit, x="time"), "x must be"),
+        (lambda _: plot.path(tw.lasso_path(X, Y, [1]), features="age"), "no column"),
+    ],
+)
+def test_the_wrong_result_is_refused(draw, message):
+    with pytest.raises(ValueError, match=message):
+        draw(tw.lasso(X, Y, 1.0))
