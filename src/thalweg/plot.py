@@ -37,7 +37,7 @@ def path(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes:
     -------
     matplotlib.axes.Axes
     """
-    if not np.ndim(getattr(fit, "lam", None)):
+    if not _varies(fit, "lam"):
         raise ValueError(f"fit must be a path, such as lasso_path returns, not {fit!r:.80}")
     order = np.argsort(-np.asarray(fit.lam), kind="stable")
     lams, coefs = np.asarray(fit.lam)[order], host_rows(fit.coef, fit.intercept)[0][order]
@@ -127,7 +127,7 @@ def convergence(
         if np.isnan(error).all():
             measure, error = "(objective − least) / objective", objective - objective.min()
         error = error / np.where(objective > 0, objective, np.inf)
-        step = "solve" if np.ndim(result.lam) or np.ndim(result.quantile) else step
+        step = "solve" if _varies(result, "lam") or _varies(result, "quantile") else step
     ax, steps = _axes(ax), np.arange(1, len(error) + 1)
     error = np.maximum(error, np.finfo(np.float64).eps)
     ax.plot(seconds if x == "seconds" else steps, error, marker=".", label=label or result.problem)
@@ -154,7 +154,7 @@ def quantiles(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes
     -------
     matplotlib.axes.Axes
     """
-    if not np.ndim(getattr(fit, "quantile", None)):
+    if not _varies(fit, "quantile"):
         raise ValueError(f"fit must be from quantile_l1 at several quantiles, not {fit!r:.80}")
     order = np.argsort(np.asarray(fit.quantile), kind="stable")
     coefs = np.column_stack(host_rows(fit.coef, fit.intercept))[order]
@@ -212,6 +212,10 @@ def _axes(ax: Axes | None) -> Axes:
     from matplotlib import pyplot  # which chooses a window system, so only when it is needed
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def _varies(fit: Any, field: str) -> bool:
+    return isinstance(getattr(fit, field, None), np.ndarray)
 
 
 def _names(fit: Fit) -> list[Any]:

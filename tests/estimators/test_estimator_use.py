@@ -157,6 +157,12 @@ def test_what_is_not_a_number_is_refused(bad, error, message):
         LassoCV().fit(bad, Y)
 
 
+def test_dask_is_refused_rather_than_gathered():
+    lazy = pytest.importorskip("dask.array").from_array(X)
+    with pytest.raises(TypeError, match="X is a Dask collection"):
+        Lasso().fit(lazy, Y)
+
+
 def test_a_sparse_frame_stays_sparse():
     frame = pd.get_dummies(pd.Series(np.arange(120) % 4), prefix="is", sparse=True)
     model = LogisticRegressionCV(Cs=2, cv=2).fit(frame, Y > 0)

@@ -187,14 +187,19 @@ class LogisticNewton:
     def _prepare(self, penalty: Penalty) -> None:
         self._previous = None
         self.curvature.restart()
-        if penalty.smooth or self.curvature.inverse is not None:
-            self.curvature.forget_columns()
         if penalty.smooth:
             wanted, empty = penalty.l1 == 0, self.design.norms == 0
             if empty.mean() > MOSTLY_EMPTY:
                 wanted &= ~empty
+            if np.array_equal(np.flatnonzero(wanted), self.set.columns):  # along a path
+                self.curvature.invalidate()
+                return
+            self.curvature.forget_columns()
             self.set.assign(np.where(wanted, np.inf, -np.inf), len(self.coef))
-        elif not self._on_path:
+            return
+        if self.curvature.inverse is not None:
+            self.curvature.forget_columns()
+        if not self._on_path:
             wanted = (self.coef != 0) | (penalty.l1 == 0)
             self.set.assign(np.where(wanted, np.inf, -np.inf), len(self.coef))
 

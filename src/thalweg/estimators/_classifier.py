@@ -14,10 +14,11 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from .. import Fit, _inputs, logistic_l1, logistic_l2
+from .. import _inputs
 from .._backends.dispatch import common_space
 from .._backends.reshaping import with_constant
-from .._results import sigmoid
+from .._problems.logistic import logistic_l1, logistic_l2
+from .._results import Fit, sigmoid
 from .._typing import Array, Floats
 from ._linear import LinearModel
 from ._sample import Sample, check_alignment, choice, on_host, read_sample, read_weights

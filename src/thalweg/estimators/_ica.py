@@ -9,14 +9,16 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from .. import Separation, _inputs, ica
+from .. import _inputs
 from .._backends import frames
 from .._backends.convert import real_array
 from .._backends.dispatch import Space, common_space
 from .._backends.matrices import Matrix
 from .._methods.design import EPS
 from .._methods.whitening import EPS32
+from .._problems.ica import ica
 from .._problems.separation import finite_matrix
+from .._separation import Separation
 from .._typing import Array, Floats
 from ._sample import choice, matrix_of, on_host, read_features
 from ._spectrum import centred, principal_axes

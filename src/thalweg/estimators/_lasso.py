@@ -9,7 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.metadata_routing import UNUSED
 
-from .. import Fit, History, _inputs, lam_max, lasso
+from .. import _inputs
+from .._problems.lam_max import lam_max
+from .._problems.lasso import lasso
+from .._results import Fit, History
 from .._typing import Floats
 from . import _folds
 from ._linear import LinearRegressor

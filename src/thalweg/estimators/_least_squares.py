@@ -4,9 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _inputs, nnls, ols
+from .. import _inputs
 from .._backends.convert import real_array
 from .._backends.dispatch import is_sparse
+from .._problems.nnls import nnls
+from .._problems.ols import ols
 from ._linear import LinearRegressor
 from ._sample import matrix_of, read_sample
 from ._spectrum import centred, singular_values
@@ -72,7 +74,7 @@ class LinearRegression(LinearRegressor):
         fit = sample.solve(solver, **self._options())
         self._adopt(fit)
         for stale in ("rank_", "singular_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if fit.rank is not None and not is_sparse(sample.X):
             with sample.space.activate(), np.errstate(all="ignore"):
                 matrix, weights = matrix_of(sample.X, sample.space), sample.weights

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from .._backends.dispatch import is_sparse
 from .._results import Fit, affine
 from .._typing import Array
 from ._sample import check_alignment, on_host, read_features, read_weights
@@ -36,7 +36,7 @@ class LinearModel(BaseEstimator):
         self.result_: Fit | None = replace(fit, dual=None, feature_names=self._columns)
 
     def _dense_coef(self) -> Array:
-        return self.coef_.toarray() if sp.issparse(self.coef_) else self.coef_
+        return self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
 
     def _warm_coef(self) -> Array | None:
         """On the host: the coefficients to start from, if there are any."""

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import get_scorer
 
-from .. import Fit, _inputs, logistic_l1_path
+from .. import _inputs
 from .._backends.convert import is_single, real_array
 from .._backends.dispatch import HOST
-from .._problems.logistic import logistic_l2_path
-from .._results import host_rows
+from .._problems.logistic import logistic_l1_path, logistic_l2_path
+from .._results import Fit, host_rows
 from .._typing import Floats, Indices
 from . import _folds
 from ._classifier import Classifier, has_both_classes, lam_of
@@ -75,6 +75,12 @@ random_state
     >>> LogisticRegressionCV(scoring="neg_log_loss").fit(X, y).score(X, y) > -0.1
     True
     """
+
+    C_: Any
+    l1_ratio_: Any
+    scores_: Any
+    coefs_paths_: Any
+    n_iter_: Any
 
     def __init__(
         self,

@@ -4,7 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import _inputs, huber_l2, quantile_l1
+from .. import _inputs
+from .._problems.huber import huber_l2
+from .._problems.quantile import quantile_l1
 from ._linear import LinearRegressor
 from ._sample import choice, on_host, read_sample
 

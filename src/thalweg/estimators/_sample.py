@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from .. import _inputs
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, Space, common_space, solver_space
+from .._backends.dispatch import HOST, Space, common_space, is_dask, solver_space
 from .._backends.matrices import Matrix, as_matrix
 from .._backends.reshaping import take_rows
 from .._typing import Array, Floats, Indices
@@ -60,6 +60,11 @@ def matrix_of(X: Array, space: Space) -> Matrix:
 
 def read_features(estimator: Any, X: Any, *, reset: bool, sparse: bool = True) -> Array:
     """X as a finite array. Its column names are recorded if `reset`, and otherwise enforced."""
+    if is_dask(X):
+        raise TypeError(
+            "X is a Dask collection, which estimators do not take; "
+            "compute it, or pass it to a function such as thalweg.lasso"
+        )
     original, space = X, common_space(X=X)
     if space.is_numpy:
         X = frames.sparse_or_same(X) if sparse else X

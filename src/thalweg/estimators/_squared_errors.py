@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import lasso_path
 from .._backends.convert import real_array
 from .._kernels.threads import serial_blas
 from .._methods.design import EPS, SAFE_SQUARES
+from .._problems.lasso import lasso_path
 from .._problems.scaled_lasso import GRAM_COPIES
 from .._results import host_rows
 from .._typing import Floats, Indices
@@ -104,7 +104,7 @@ def _from_sums(grams: Floats, k: int, path: Path) -> Floats | None:
         # Rows of zeros make it tall, which lets the solver work on its Gram matrix alone.
         root = np.zeros((GRAM_COPIES * (p + 1), p + 1))
         root[: p + 1] = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * norms
-        options = path.options | {"fit_intercept": False}
+        options: dict[str, Any] = path.options | {"fit_intercept": False}
         coefs = lasso_path(root[:, :p], root[:, p], path.alphas * total, **options).coef.T
         # Each row times [x, y, 1] is a residual.
         W = np.column_stack([coefs, -np.ones(len(coefs))])
