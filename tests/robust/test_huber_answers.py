@@ -170,3 +170,39 @@ def test_init_saves_steps(rng):
 def test_bad_epsilon(epsilon):
     with pytest.raises(ValueError, match="epsilon must be"):
         tw.huber_l2([[1.0]], [1.0], 0.0, epsilon=epsilon)
+
+
+@pytest.mark.parametrize("lam", [0.0, 1e-4, 10.0])
+def test_early_gaps_say_something_if_they_are_watched(backend, rng, lam):
+    X, y = problem(rng, 2000, 8)
+    arrays, judge = (backend.array(X), backend.array(y)), HuberJudge(X, y, lam, fit_intercept=True)
+    with pytest.warns(tw.ConvergenceWarning):
+        early = tw.huber_l2(*arrays, lam, fit_intercept=True, max_iter=2)
+    judge.check(early, backend.numpy, tol=None)
+    assert early.gap < 0.6 * early.objective
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weights_that_span_eight_digits(seed):
+    rng = np.random.default_rng(seed)
+    (X, y), weights = problem(rng, 60, 40), 10 ** rng.uniform(-4, 4, 60)
+    solved(X, y, 100.0 * (seed % 2), epsilon=100, fit_intercept=True, sample_weight=weights)
+
+
+@pytest.mark.parametrize(("lam", "positive"), [(0.05, False), (50.0, True)])
+@pytest.mark.parametrize("plain", [True, False])
+def test_sweeps_over_sparse_rows(level, rng, monkeypatch, lam, positive, plain):
+    X = sp.random_array((150, 400), density=0.03, rng=rng).toarray()
+    X[7], y = 0, rng.standard_t(2, 150) + 1
+    options = {
+        "fit_intercept": True,
+        "sample_weight": rng.integers(0, 4, 150),
+        "penalty_weights": rng.choice([0.5, 2, np.inf], 400),
+    }
+    options = {} if plain else options
+    factored = solved(X, y, lam, **options)
+    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.huber_descent.MAX_ORDER", 0)
+    fit = solved((sp.csr_array if plain else sp.csc_array)(X), y, lam, **options)
+    assert (fit.method, fit.scale > 0) == ("coordinate ascent (Cython sparse)", positive)
+    np.testing.assert_allclose(fit.coef, factored.coef, atol=1e-3)

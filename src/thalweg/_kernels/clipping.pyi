@@ -1,4 +1,6 @@
-from .._typing import Floats
+from typing import Any
+
+from .._typing import Floats, Indices
 
 def sums(
     residual: Floats,
@@ -18,3 +20,17 @@ def linearise(
     tilt: float,
     least_slack: float,
 ) -> tuple[Floats, Floats]: ...
+def sweep(
+    lines: Any,
+    order: Indices,
+    y: Floats,
+    weights: Floats,
+    squares: Floats,
+    inverse: Floats,
+    dual: Floats,
+    w: Floats,
+    limit: float,
+    scale: float,
+    intercept: float,
+    give: float,
+) -> float: ...

@@ -12,6 +12,7 @@ from .._backends.matrices import weighted
 from .._typing import Array, Floats
 from .design import EPS
 from .huber_newton import HuberNewton, best_scale, start_on_sample
+from .huber_sweeps import DualSweeps
 from .interior_point import InteriorPoint
 from .newton_system import ColumnSystem, Method, RowSystem
 from .smoothed_loss import ROUNDINGS, ZERO_EPS, SmoothedLoss
@@ -25,6 +26,12 @@ NEWTON_STEPS, SHORT_STEPS, SHORT = 40, 5, 0.2
 NEAR = 1e-4
 # Matrices up to this order are factored rather than leave the interior-point steps to CG.
 MAX_ORDER = 12_000
+# The fewest sweeps over sparse rows in one iteration, and the most in all.
+ROUND, MAX_SWEEPS = 25, 20_000
+# The gap falls slowly at first, so the rate is measured after this share of the sweeps allowed.
+GRACE = 0.05
+# The interior-point method on a matrix of order m takes as long as sweeping m**3 / this entries.
+CUBE_PER_ENTRY = 40
 # Iterations in which a method may fail to shrink the gap by a tenth, before it is given up.
 PATIENCE = 6
 # The optimum has a scale of zero if the dual point's mean square is under this.
@@ -48,8 +55,9 @@ class Estimate(NamedTuple):
 class HuberDescent:
     """Minimises sum(weights * scale * (1/2 + huber(r / scale))) + sum(ridge * w**2) / 2."""
 
-    def __init__(self, loss: SmoothedLoss, ridge: Floats, tol: float) -> None:
-        self.loss, self._ridge, self._tol = loss, ridge, tol
+    def __init__(self, loss: SmoothedLoss, ridge: Floats, tol: float, watched: bool) -> None:
+        """If it is `watched`, the first steps also spend some passes on their gaps."""
+        self.loss, self._ridge, self._tol, self._watched = loss, ridge, tol, watched
         self.bound, self.dual = 0.0, loss.space.xp.zeros_like(loss.y)
         self.best = self.estimate(loss.coef, 0.0, loss.y, 0.0)
         self.method, self._warm, self._waited = "Newton", False, 0
@@ -111,9 +119,16 @@ class HuberDescent:
         (n, p), wide = X.shape, X.shape[1] >= loss.count
         order = n if wide else p
         cheap = gram_fits(order, X.nbytes)
-        if loss.limit > 1 and (loss.count >= NEWTON_ROWS * p or not cheap):
-            yield self._newton("Cholesky" if cheap and not wide else "CG")
+        tall = loss.count >= NEWTON_ROWS * p
+        if loss.limit > 1 and tall:
+            yield self._newton("Cholesky" if cheap else "CG")
         possible = order <= MAX_ORDER and memory.fits(2 * BYTES_PER_GRAM_ENTRY * order**2)
+        if not cheap and ridge.all():
+            yield self._sweeps(
+                order**3 / CUBE_PER_ENTRY / (X.entries + n) if possible else math.inf
+            )
+        if loss.limit > 1 and not (tall or cheap):
+            yield self._newton("CG")
         method: Method = "Cholesky" if cheap or possible else "CG"
         if wide:
             scale = loss.typical_residual() * loss.count / loss.design.total
@@ -139,6 +154,8 @@ class HuberDescent:
             current = self._record(loss.width)
             if descent <= NEAR * current.objective:
                 self._certify(loss.guess, current)
+            elif self._watched:
+                self._keep(newton.boxed_dual(), current)
             yield descent, self._settled(descent, loss.width)
             short += newton.length < SHORT
             if short == SHORT_STEPS or loss.width < self._negligible():
@@ -146,6 +163,22 @@ class HuberDescent:
             # Ties lead it to a scale of zero, but too few inliers only trap it there.
             few = NEWTON_ROWS * len(loss.coef)
             if newton.falls > 1 and int(xp.count_nonzero(loss.curvature)) < few:
+                return
+
+    def _sweeps(self, budget: float) -> Iterator[tuple[float, bool]]:
+        """They go on while their rate so far would meet `tol` within `budget` sweeps."""
+        loss, lines = self.loss, self.loss.design.matrix.sparse_rows()
+        if lines is None:
+            return
+        self.method, typical = "coordinate ascent", loss.typical_residual()
+        sweeps, digits = DualSweeps(loss, lines, self._ridge), math.log(max(self._tol, EPS))
+        while True:
+            sweeps.run(max(ROUND, sweeps.count // 8))
+            current = self._record(sweeps.scale)
+            gap = abs(current.objective - self._certify(sweeps.dual, current))
+            yield gap, self._settled(gap, typical)
+            spent = sweeps.count / min(budget, MAX_SWEEPS) - GRACE
+            if spent > 0 and not gap <= math.exp(digits * spent) * current.objective:
                 return
 
     def _interior(self, system: ColumnSystem | RowSystem) -> Iterator[tuple[float, bool]]:
@@ -199,8 +232,14 @@ class HuberDescent:
         self.best = self.estimate(coef, intercept, residual, scale)
         return self._close()
 
-    def _certify(self, guess: Array, point: Estimate) -> None:
-        """Make a dual point feasible, and keep it if its value is the best so far."""
+    def _certify(self, guess: Array, point: Estimate) -> float:
+        """`_keep` a dual point that is near enough to the optimum to say where the scale is."""
+        value, squares = self._keep(guess, point)
+        self._inside = squares < INSIDE * self.loss.design.total
+        return value
+
+    def _keep(self, guess: Array, point: Estimate) -> tuple[float, float]:
+        """Make a dual point feasible, and keep it if it is the best. Its value and its squares."""
         loss, design, ridge = self.loss, self.loss.design, self._ridge
         xp, weights = loss.space.xp, design.weights
         limits = weighted(loss.limit, weights)
@@ -220,6 +259,6 @@ class HuberDescent:
         excused = np.where(error <= noise * design.reach, error * np.abs(point.coef), np.inf)
         lost = np.fmin(error**2 / ridge / 2, excused).sum()
         value = loss.space.dot(u, point.residual) + dot(ridge * point.coef, point.coef) / 2 - lost
-        self._inside = squares < INSIDE * design.total
         if value > self.bound:
             self.bound, self.dual = float(value), u
+        return float(value), squares

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .._backends.dispatch import HOST
+from .._backends.matrices import weighted
 from .._typing import Array, Floats
 from .newton_system import ColumnSystem, Method
 from .smoothed_loss import SmoothedLoss
@@ -17,6 +18,8 @@ SAMPLE_PER_COLUMN, MIN_SAMPLE = 10, 1500
 # It has one row in at least the first of these, and in at most the second.
 MIN_STRIDE, MAX_STRIDE = 5, 32
 SAMPLE_STEPS = 12
+# Rounds of clipping and repair that bring an early dual point near its box.
+CLIPPINGS = 2
 
 dot = HOST.dot
 
@@ -97,6 +100,20 @@ class HuberNewton:
         loss.width, self.length = width + t * widening, t
         self.falls = self.falls + 1 if t == longest else 0
         return descent
+
+    def boxed_dual(self) -> Array:
+        """A dual point for a step far from the optimum, where `loss.guess` is well outside its box.
+
+        Clipping alone would break the constraints of the free columns. So the inliers restore them,
+        and what that takes outside the box is scaled away.
+        """
+        loss, xp = self._loss, self._loss.space.xp
+        limits, u = weighted(loss.limit, loss.design.weights), loss.guess
+        for _ in range(CLIPPINGS):
+            u = xp.maximum(xp.minimum(u, limits), -limits)
+            u = u + self._system.solve(u, 0.0, -self._ridge * loss.coef).dual
+        u = u + self._system.solve(u, 0.0, -self._ridge * loss.coef).dual  # for the damping
+        return u / max(float(xp.max(xp.where(u == 0, 0.0, xp.abs(u) / limits))), 1.0)
 
 
 def start_on_sample(loss: SmoothedLoss, ridge: Floats, method: Method) -> None:

@@ -21,6 +21,8 @@ from .smoothed_loss import SmoothedLoss
 CAUTION = 0.995
 # The products start at no less than this share of the mean size of y.
 LEAST_GAP = 1e-3
+# A weight under this share of the mean does not show in any sum, and is not inverted.
+LIGHTEST = 1e-16
 
 
 class _Move(NamedTuple):
@@ -46,8 +48,13 @@ class _Box:
         self.dual = xp.zeros_like(residual)
         # The rooms are kept apart from the dual values, since they become far smaller.
         self._up, self._down = self.dual + bounds[1], self.dual - bounds[0]
-        self._above = xp.maximum(residual, 0.0) + gap / bounds[1]
-        self._below = xp.maximum(-residual, 0.0) - gap / bounds[0]
+        # Every weighted product has the same goal, or the lightest rows would block each step.
+        self._shares: Array | float = 1.0
+        if weights is not None:
+            mean = float(xp.sum(weights)) / int(xp.count_nonzero(weights))
+            self._shares = mean / xp.maximum(weights, LIGHTEST * mean)
+        self._above = xp.maximum(residual, 0.0) + gap / bounds[1] * self._shares
+        self._below = xp.maximum(-residual, 0.0) - gap / bounds[0] * self._shares
 
     def gap(self, move: _Move | None = None, t: float = 0.0) -> float:
         """The weighted sum of the products, now or at a length t along a predictor."""
@@ -65,9 +72,10 @@ class _Box:
         """Set the goal for the products. Returns the residuals that it needs if no room changes."""
         self._goals: tuple[Array, Array] = 0.0, 0.0
         if predictor is not None:
+            goal = product * self._shares
             self._goals = (
-                (product + predictor.dual * predictor.above * self._above) / self._up,
-                (product - predictor.dual * predictor.below * self._below) / self._down,
+                (goal + predictor.dual * predictor.above * self._above) / self._up,
+                (goal - predictor.dual * predictor.below * self._below) / self._down,
             )
         return self._goals[0] - self._goals[1]
 

@@ -57,8 +57,7 @@ class SmoothedLoss:
         """Move to `coef`, with an intercept that is about the best for a sharp kink."""
         self.move_to(coef, 0.0)
         if self.design.mean is not None:
-            seen = glimpse(self.design, self.residual)
-            self.intercept = float(seen[min(int((0.5 + self.tilt) * len(seen)), len(seen) - 1)])
+            self.intercept = rough_quantile(self.design, self.residual, 0.5 + self.tilt)
             self.residual = self.residual - self.intercept
 
     def residual_at(self, coef: Floats, intercept: float) -> Array:
@@ -153,6 +152,19 @@ class SmoothedLoss:
 
 def glimpse(design: Design, vector: Array) -> Floats:
     """Evenly spaced entries of a vector, from rows of positive weight, sorted on the host."""
+    return np.sort(_spaced(design, vector))
+
+
+def rough_quantile(design: Design, vector: Array, level: float) -> float:
+    """A weighted quantile of evenly spaced entries."""
+    if design.weights is None:
+        seen = glimpse(design, vector)
+        return float(seen[min(int(level * len(seen)), len(seen) - 1)])
+    seen, weights = _spaced(design, vector), _spaced(design, design.weights)
+    return float(np.quantile(seen, level, method="inverted_cdf", weights=weights))
+
+
+def _spaced(design: Design, vector: Array) -> Floats:
     vector = vector if design.weights is None else vector[design.weights > 0]
     # An odd stride does not lock on to the commonest periods in the order of the rows.
-    return np.sort(design.matrix.space.to_host(vector[:: vector.shape[0] // GLIMPSE | 1]))
+    return design.matrix.space.to_host(vector[:: vector.shape[0] // GLIMPSE | 1])

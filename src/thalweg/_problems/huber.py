@@ -89,6 +89,7 @@ def huber_l2(
         epsilon=min(epsilon, MAX_EPSILON),
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
         penalty_weights=penalty_weights,
+        watched=callback is not None or max_iter is not None or _inputs.flag("verbose", verbose),
     )
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     return solve("huber_l2", build, call, lam)
@@ -105,7 +106,9 @@ class _ScaledHuber:
         epsilon: float,
         fit_intercept: bool,
         penalty_weights: Any,
+        watched: bool,
     ) -> None:
+        self._watched = watched
         self._backend, self._tol, self._epsilon = data.X.name, tol, epsilon
         self._factors = _inputs.penalty_weights(penalty_weights, data)
         self._units = RobustUnits(data, fit_intercept)
@@ -124,7 +127,7 @@ class _ScaledHuber:
         self._columns = np.flatnonzero(~held)
         design = design.take(self._columns) if held.any() else design
         loss = SmoothedLoss(design, units.target, self._epsilon)
-        self._descent = HuberDescent(loss, ridge[self._columns], self._tol)
+        self._descent = HuberDescent(loss, ridge[self._columns], self._tol, self._watched)
         if coef is not None:
             self._descent.start_from((coef / units.coef)[self._columns])
 
@@ -145,4 +148,4 @@ class _ScaledHuber:
         return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
 
     def dual(self) -> Array:
-        return self._descent.dual * (2 * self._units.weight)
+        return 2 * self._units.dual(self._descent.dual)

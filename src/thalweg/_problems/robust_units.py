@@ -1,9 +1,12 @@
 """The change of variables for fits whose target may hold wild values."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._inputs import Data
-from .._methods.smoothed_loss import SmoothedLoss, glimpse
+from .._methods.design import SAFE_SQUARES
+from .._methods.smoothed_loss import SmoothedLoss, rough_quantile
 from .._typing import Array, Floats, Indices
 from .units import Units
 
@@ -17,14 +20,38 @@ class RobustUnits(Units):
 
     def __init__(self, data: Data, centre: bool) -> None:
         super().__init__(data, centre=centre, with_gram=False)
-        self.design, space = self.survey.design, data.X.space
+        self._space = space = data.X.space
+        self._kept: Array | None = None  # which rows the solver sees, if not all
+        if data.weights is not None and self._spoilt(kept := data.weights > 0):
+            self._kept, rows, take = kept, space.xp.nonzero(kept)[0], space.xp.take
+            y, weights = take(data.y, rows), take(data.weights, rows)
+            data = replace(data, X=data.X.take_rows(rows), y=y, weights=weights)
+            super().__init__(data, centre=centre, with_gram=False)
+        self.design = self.survey.design
         self.target, self._centre = self.survey.y, 0.0
         if centre:
             y = data.y if data.weights is None else space.xp.where(data.weights > 0, data.y, 0.0)
             y = y if self.y == 1 else y / self.y
-            seen = glimpse(self.design, y)
-            self._centre = float(seen[len(seen) // 2])
+            self._centre = rough_quantile(self.design, y, 0.5)
             self.target = self.survey.y = y - self._centre
+
+    def _spoilt(self, kept: Array) -> bool:
+        """Whether rows of zero weight may have set a unit, or could overflow in a product."""
+        design, xp = self.survey.design, self._space.xp
+        if xp.all(kept):
+            return False
+        if self.survey.units is not None:
+            return True
+        factors = np.minimum(design.total / design.reach**2, SAFE_SQUARES**3)
+        return not xp.all(design.matrix.row_squares(factors) < SAFE_SQUARES)
+
+    def dual(self, u: Array) -> Array:
+        """The solver's dual point, for the caller's rows and weights."""
+        if self._kept is not None:
+            xp = self._space.xp
+            places = xp.cumulative_sum(xp.astype(self._kept, xp.int64)) - 1
+            u = xp.where(self._kept, xp.take(u, xp.maximum(places, 0)), 0.0)
+        return u * self.weight
 
     def exported(
         self,

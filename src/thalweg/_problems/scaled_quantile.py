@@ -70,7 +70,7 @@ class ScaledQuantile:
         return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
 
     def dual(self) -> Array:
-        return self._search.dual * self._units.weight
+        return self._units.dual(self._search.dual)
 
     def _penalty_at(self, lam: float) -> Floats:
         return np.where(self._held, np.inf, self._factors * lam)
