@@ -185,3 +185,38 @@ def test_bad_data(solver):
         solver([[1.0], [2.0]], [1.0, np.inf], 0.0)
     with pytest.raises(ValueError, match="lam must be finite and at least 0"):
         solver([[1.0], [2.0]], [1.0, 2.0], -1.0)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+@pytest.mark.parametrize(("unit", "junk"), [(1, 1e10), (1, 1e300), (1e-12, 1e300), (1e-170, 1)])
+@pytest.mark.parametrize("solver", [tw.quantile_l1, tw.huber_l2])
+def test_rows_of_zero_weight_may_hold_anything(backend, rng, solver, form, unit, junk):
+    if form is not np.array and not backend.is_numpy:
+        pytest.skip("sparse matrices are SciPy's")
+    (X, y), weights = problem(rng, 41, 3), np.arange(41) % 20 * 1.0
+    kept = weights > 0
+    clean = solver(X[kept], y[kept], 0.0, sample_weight=weights[kept], fit_intercept=True)
+    X *= unit
+    X[~kept] = y[~kept, None] = junk
+    X = backend.array(X) if form is np.array else form(X)
+    fit = solver(X, backend.array(y), 0.0, sample_weight=backend.array(weights), fit_intercept=True)
+    np.testing.assert_allclose(backend.numpy(fit.coef) * unit, clean.coef, rtol=1e-6)
+    dual = backend.numpy(fit.dual)
+    np.testing.assert_allclose(dual[kept], clean.dual, atol=1e-4)
+    assert not dual[~kept].any()
+
+
+@pytest.mark.parametrize("n", [4, 5, 200])
+@pytest.mark.parametrize("offset", [273.15, 1e4])
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+def test_a_column_and_its_copy_with_an_offset(rng, n, offset, form):
+    X, y = problem(rng, n, 1)
+    fit = solved(form(np.c_[X + offset, X]), y, 0.0, fit_intercept=True)
+    assert fit.objective == pytest.approx(solved(X, y, 0.0, fit_intercept=True).objective)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_extreme_quantile_among_wild_outliers(seed):
+    rng = np.random.default_rng(seed)
+    X, y = categories(rng, 2500, [30])
+    solved(X, y + 1e9 * (rng.random(2500) < 0.03), 0.0, quantile=1 - 1e-6, fit_intercept=True)

@@ -34,6 +34,8 @@ cnp.import_array()
 cdef enum:
     # Pivots that may wait to be applied to the whole tableau in one sweep.
     MAX_PENDING = 16
+    # Pivots that are applied to a column in one pass over it.
+    GROUP = 4
     # While optimising, one more may wait for each so many columns. Prices go stale meanwhile.
     COLUMNS_PER_PENDING = 48
     # Kinks that the search along an edge collects before it first discards the distant ones.
@@ -78,6 +80,33 @@ cdef inline double* column(Tableau* T, Py_ssize_t j) noexcept nogil:
     return T.entries + j * T.stride
 
 
+cdef void apply_group(Tableau* T, double* x, Py_ssize_t first) noexcept nogil:
+    """Apply GROUP pending pivots. Their own slots are worked out first, which gives the factors."""
+    cdef const double* saved = T.pivot_columns + first * T.stride
+    cdef const Py_ssize_t* slots = T.pivot_slot + first
+    cdef double own[GROUP]
+    cdef vec factors[GROUP]
+    cdef vec entry
+    cdef double factor
+    cdef bint moves = False
+    cdef Py_ssize_t e, g, i = 0, stride = T.stride
+    for g in range(GROUP):
+        own[g] = x[slots[g]]
+    for e in range(GROUP):
+        factor = own[e]
+        factors[e], moves = splat(factor), moves or factor != 0
+        for g in range(GROUP):
+            own[g] = (0 if slots[g] == slots[e] else own[g]) - factor * saved[e * stride + slots[g]]
+    while moves and i < stride:
+        entry = load_doubles(x + i)
+        for e in range(GROUP):
+            entry -= factors[e] * load_doubles(saved + e * stride + i)
+        memcpy(x + i, &entry, sizeof(vec))
+        i += LANES
+    for g in range(GROUP):
+        x[slots[g]] = own[g]
+
+
 cdef void refresh(Tableau* T, Py_ssize_t j) noexcept nogil:
     """Apply the pending pivots to one column, and measure it."""
     cdef double* x = column(T, j)
@@ -85,6 +114,9 @@ cdef void refresh(Tableau* T, Py_ssize_t j) noexcept nogil:
     cdef double factor = 0
     cdef vec entry, price = splat(0), squares = splat(0)
     cdef Py_ssize_t e, i = 0
+    while T.applied[j] + GROUP <= T.pending:
+        apply_group(T, x, T.applied[j])
+        T.applied[j] += GROUP
     for e in range(T.applied[j], T.pending):
         if factor != 0:
             axpy(-factor, last, x, T.stride)

@@ -18,8 +18,9 @@ from .design import EPS, power_of_two
 from .quantile_loss import QuantileLoss
 from .smoothed_loss import ZERO_EPS, glimpse
 
-# Ties are broken by noise of this size, relative to a typical residual.
-PERTURBATION = 1e-9
+# Ties are broken by noise of this size, relative to a typical residual. It can hide residuals
+# that are smaller still, so each round that gains nothing divides it by FINER.
+PERTURBATION, FINER = 1e-9, 300
 # Pivots allowed for each coefficient in one solve. The next starts from a fresh tableau.
 PIVOTS_PER_COLUMN = 30
 # A dual value may be clipped by this many eps of the norm of the weights.
@@ -64,7 +65,7 @@ class Band:
             rows = np.sort(rows[np.argpartition(keys, count)[:count]])
         return np.union1d(kept, rows) if len(kept) else rows
 
-    def solve(self, rows: Indices, columns: Indices, penalty: Floats) -> None:
+    def solve(self, rows: Indices, columns: Indices, penalty: Floats, stalls: int) -> None:
         """Move to the optimal vertex of the relaxation to these rows and columns."""
         loss, design, q = self._loss, self._loss.design, self.quantile
         space, m, k = loss.space, len(rows), len(columns)
@@ -74,10 +75,14 @@ class Band:
         part = design.matrix if whole else design.matrix.take_rows(space.asarray(rows))
         r, u, y = (clipping.gather(space, v, rows) for v in (loss.residual, loss.dual, loss.y))
         s = np.ones(m) if design.weights is None else clipping.gather(space, design.weights, rows)
+        # Of columns that depend on one another, the last is left at zero with the rounding error
+        # of its constraint. So the intercept comes first, and those of coarse rounding last.
+        columns = columns[np.argsort(loss.coarseness[columns], kind="stable")]
         A, scales = self._columns(part, columns)
+        first = len(A) - k
 
         def joined(coef: Floats, intercept: float) -> Floats:
-            return coef[columns] if design.mean is None else np.append(coef[columns], intercept)
+            return np.concatenate([[intercept], coef[columns]]) if first else coef[columns]
 
         w, lam = joined(loss.coef, loss.intercept) * scales, joined(penalty, 0.0) / scales
         # The residuals are formed afresh, since those carried through many steps hold the rounding
@@ -95,7 +100,8 @@ class Band:
         preferred = np.zeros(m + 1, bool)
         preferred[np.searchsorted(rows, self.basis)] = True
         sizes = np.append(np.abs(y), 0.0) + np.abs(w).sum() + self._least
-        perturbed, noise = self._perturbed(residual, np.append(u > s * (q - 0.5), True), sizes)
+        above = np.append(u > s * (q - 0.5), True)
+        perturbed, noise = self._perturbed(residual, above, sizes, PERTURBATION / FINER**stalls)
         step, gains, dual, basic = _kernels.simplex.solve(
             A,
             residual,
@@ -113,8 +119,8 @@ class Band:
         # With ties, a coefficient that is off its kink only by the perturbation comes back to it.
         w[(np.abs(w) <= self.zero * np.maximum(gains / ZERO_EPS, 1)) & (lam > 0)] = 0
         coef = np.zeros(len(penalty))
-        coef[columns] = w[:k] / scales[:k]
-        loss.move_to(coef, float(w[k:].sum()))
+        coef[columns] = w[first:] / scales[first:]
+        loss.move_to(coef, float(w[:first].sum()))
 
         share = min(max(float(dual[m]) / mass, 0.0), 1.0) if mass else float(m < loss.count)
         dual, others = self._boxed(dual[:m], s), loss.dual if share == 1 else share * loss.dual
@@ -133,22 +139,24 @@ class Band:
 
     def _columns(self, part: Matrix, columns: Indices) -> tuple[Floats, Floats]:
         """As rows on the host, with the intercept's, room for the merged row, and their scales."""
-        (m, p), k = part.shape, len(columns)
+        m, k = part.shape[0], len(columns)
         A = np.ones((k + (self._loss.design.mean is not None), m + 1))
         if k:
-            A[:k, :m] = part.space.to_host((part if k == p else part.take(columns)).rows(0, m)).T
+            A[-k:, :m] = part.space.to_host(part.take(columns).rows(0, m)).T
         A[:, m] = 0
         largest = np.maximum(A.max(axis=1), -A.min(axis=1))
         scales = power_of_two(largest)
         A /= scales[:, None]
         return A, scales
 
-    def _perturbed(self, residual: Floats, above: Mask, terms: Floats) -> tuple[Floats, float]:
+    def _perturbed(
+        self, residual: Floats, above: Mask, terms: Floats, share: float
+    ) -> tuple[Floats, float]:
         """The residual with each tie broken toward the side of its dual value, and by how much."""
         sizes = np.abs(residual)
         real = sizes > ZERO_EPS * EPS * terms
         typical = np.sort(sizes[real] if real[:-1].any() else sizes)
-        noise = PERTURBATION * (float(typical[(len(typical) - 1) // 2]) or 1.0)
+        noise = share * (float(typical[(len(typical) - 1) // 2]) or 1.0)
         sides = np.where(np.where(sizes > noise, residual > 0, above), 1.0, -1.0)
         return sides * (sizes + noise * self._random.uniform(1, 2, len(sizes))), noise
 

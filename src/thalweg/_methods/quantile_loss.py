@@ -1,10 +1,12 @@
 """The pinball loss with a rounded kink, and the choice of rows and columns to work on."""
 
+import math
+
 import numpy as np
 
 from .._backends.matrices import weighted
 from .._typing import Array, Floats, Indices
-from .design import Design
+from .design import EPS, Design
 from .newton_system import FEW_ROWS
 from .smoothed_loss import SmoothedLoss, glimpse
 
@@ -15,9 +17,11 @@ PIVOT_COLUMNS = 20
 # The Python around a step takes as long as reading this many entries.
 STEP_ENTRIES = 4e5
 # Rows for the simplex method: at least this many, and this many for each coefficient.
-MIN_BAND, BAND_PER_COLUMN = 300, 3
+MIN_BAND, BAND_PER_COLUMN = 300, 2
 # No row's kink is more than this many times as wide as that of a row of average leverage.
 MAX_SPREAD = 30
+# The simplex kernel takes a column for dependent if it is within this share of the others' span.
+DEPENDENT = 1e-11
 
 
 class QuantileLoss(SmoothedLoss):
@@ -29,6 +33,11 @@ class QuantileLoss(SmoothedLoss):
         super().__init__(design, y, limit, tilt)
         self.correlated = False  #: whether there is a dual point yet
         self.tied = False  #: whether the inliers of the last approach were ties
+        #: The rounding of each column's entries before its shift, relative to what is left. It is
+        #: all that tells a column from a copy with an offset, such as kelvins from degrees.
+        self.coarseness = np.fmin(
+            EPS * math.sqrt(design.total) * np.abs(design.matrix.shift) / design.reach, DEPENDENT
+        )
 
     @property
     def imbalance(self) -> float:

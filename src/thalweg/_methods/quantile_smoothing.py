@@ -14,9 +14,13 @@ from .smoothed_loss import SHORT, SmoothedLoss
 
 # The width narrows by at most this factor in one step, and never below what the step moved by.
 NARROWING = 6
+# It grows by this factor if it was narrowed too soon.
+WIDENING = 2
 # At the final width, a step that moves the inliers by less than this share of it is the last.
 # Ties must balance more exactly, since most of them stay outside the band.
 SETTLED, SETTLED_TIES = 0.25, 0.01
+# For more coefficients than LARGE, a step costs far less than the pivots that it saves.
+SETTLED_LARGE, LARGE = 0.1, 150
 # Inliers are ties if nine tenths outlast a narrowing by the first factor, or half by the second.
 SURELY_TIED, LIKELY_TIED = 3, 100
 # Newton's method is given up after this many steps, or this many that were cut short.
@@ -38,7 +42,7 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
     Returns whether the steps settled there. The simplex method finishes from wherever they end.
     """
     xp, weights = loss.space.xp, loss.design.weights
-    loss.guess, loss.tied, short = None, tied, 0
+    loss.guess, loss.tied, short, near = None, tied, 0, False
     seen: list[tuple[float, int, int]] = []
     for _ in range(MAX_STEPS):
         loss.linearise()
@@ -56,8 +60,12 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
             if columns >= 0.8 * size
         )
         seen.append((loss.width, count, size))
-        if count <= 1.5 * goal:
-            if moved <= SETTLED:
+        if count < size and length < 1:  # too few inliers to hold the support that is forming
+            loss.width *= WIDENING
+            loss.guess = None
+        elif count <= 1.5 * goal:
+            near |= moved <= SETTLED
+            if moved <= (SETTLED_LARGE if size > LARGE else SETTLED):
                 return True
         elif loss.tied:
             if moved <= SETTLED_TIES:
@@ -66,7 +74,7 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
             loss.width *= factor
         if short == SHORT_STEPS:
             break
-    return False
+    return near
 
 
 def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:

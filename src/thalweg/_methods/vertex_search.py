@@ -88,7 +88,7 @@ class VertexSearch:
             size = int(np.count_nonzero(loss.coef))
             rows = band.choose(kept, growth * loss.band_size(size))
             columns = loss.working_columns(penalty, self._spare(size, len(rows)) << idle)
-            band.solve(rows, columns, penalty)
+            band.solve(rows, columns, penalty, idle)
             vertex, strays = self._vertex(penalty), band.strays(rows)
             bound, factor = self._bound(penalty)
 
@@ -129,7 +129,7 @@ class VertexSearch:
     def slack(self) -> Floats:
         """The rounding error of each correlation."""
         design = self.loss.design
-        return design.noise * math.sqrt(design.total) / 2 * design.reach
+        return (design.noise + self.loss.coarseness) * math.sqrt(design.total) / 2 * design.reach
 
     def _spare(self, size: int, rows: int) -> int:
         """How many columns a round gets besides the support."""
@@ -186,7 +186,10 @@ class VertexSearch:
             loss.set_width(band)
         else:
             tied = self._start_cold(penalty)
-        if approach(loss, penalty, tied=tied):
+        # A band of all the rows holds the fit from any start.
+        if approach(loss, penalty, tied=tied) or (
+            loss.band_size(int(np.count_nonzero(loss.coef))) >= WHOLE * loss.count
+        ):
             loss.linearise()
         else:
             self._go_inside(penalty)
