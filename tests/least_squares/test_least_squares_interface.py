@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from exact_answers import Exact
+from exact_answers import Exact, check_dual
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
@@ -43,6 +43,20 @@ def test_float32_objective_and_gap_are_those_of_the_rounded_answer(solver, rng):
     y = X @ [1 / 3, 1 / 7, 1 / 9] + 1e-7 * rng.normal(size=30)
     exact = Exact(X, y, fit_intercept=True)
     exact.check(solver(X, y, fit_intercept=True), exact.ols()[0])
+
+
+@pytest.mark.parametrize("wild", [1e10, 1e300, -1.7e308])
+@pytest.mark.parametrize("targets", [0, slice(None)])
+def test_weights_are_copies_whatever_a_dropped_row_holds(backend, solver, data, rng, wild, targets):
+    X, y, s = data[0] * [1e-12, 1, 1, 1e12, 0], data[1][:, targets], rng.integers(1, 4, 40)
+    best = solver(np.repeat(X, s, axis=0), np.repeat(y, s, axis=0), fit_intercept=True)
+    X, y, s = (np.insert(a, [0, 20, 40], v, axis=0) for a, v in [(X, wild), (y, wild), (s, 0)])
+    A, b, weights = map(backend.array, (X, y, s))
+    fit = solver(A, b, fit_intercept=True, sample_weight=weights)
+    assert_allclose(backend.numpy(fit.coef), best.coef, rtol=1e-9)
+    assert_allclose(fit.objective, best.objective, rtol=1e-12)
+    X[s == 0], y[s == 0] = 0, 0
+    check_dual(fit, X, y, fit_intercept=True, sample_weight=s)
 
 
 def test_one_column_of_targets_keeps_its_axis(solver, data):

@@ -1,17 +1,27 @@
 """`nnls` on each of its routes, against exact arithmetic and SciPy."""
 
 import warnings
+from fractions import Fraction
 
 import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse as sp
-from exact_answers import Exact, awkward, check_dual
+from exact_answers import Exact, awkward, check_dual, rational
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import thalweg as tw
 from thalweg._methods import cone_descent
+from thalweg._problems import nnls
+
+
+@pytest.fixture(params=["Gram", "working sets", "too large to copy"])
+def route(request, monkeypatch):
+    if request.param == "working sets":
+        monkeypatch.setattr(nnls, "_gram_pays", lambda *_: False)
+    if request.param == "too large to copy":
+        monkeypatch.setattr(cone_descent, "GRAM_BYTES", 0)
 
 
 def reference(X, Y):
@@ -101,12 +111,60 @@ def test_columns_that_enter_together_may_depend_on_each_other(rng, n):
     assert_allclose(X @ tw.nnls(X, Y).coef, Y, atol=1e-12)
 
 
+@pytest.mark.usefixtures("route")
+@pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")
 def test_the_gap_allows_for_coefficients_that_cancel(rng):
-    for _ in range(40):
-        X, y = rng.normal(size=(8, 4)), rng.normal(size=8)
-        X[:, 0] = 10 ** -rng.uniform(5, 8.5) * X[:, 0] - X[:, 1]
-        exact = Exact(X, y)
-        exact.check(tw.nnls(X, y), exact.nnls())
+    for digits in np.linspace(6, 13, 50):
+        X, y, centre = rng.normal(size=(9, 4)), rng.normal(size=9), bool(rng.integers(2))
+        X[:, 0] = 10**-digits * X[:, 0] - X[:, 1:3] @ rng.random(2) + centre
+        exact, init = Exact(X, y, centre), [None, np.ones(4)][rng.integers(2)]
+        fit = tw.nnls(X, y, fit_intercept=centre, init=init)
+        value = exact.objective(rational(fit.coef), Fraction(float(fit.intercept)))
+        assert value - exact.objective(exact.nnls()) <= fit.gap + 1e-14 * fit.objective
+        assert fit.converged or digits > 10
+
+
+@pytest.mark.usefixtures("route")
+def test_a_gain_under_the_rounding_of_every_correlation_is_found(backend):
+    X, y = np.array([[1, -1], [0, 2.0**-34], [0, 0]]), np.array([1, 2.0**-12, 4])
+    Y = backend.array(np.c_[y, y * [1, -1, 1]])
+    fit = tw.nnls(backend.array(X), Y, tol=1e-10)
+    assert_allclose(backend.numpy(fit.coef), [[2**22 + 1, 1], [2**22, 0]], rtol=1e-6)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("targets", [1, 6])
+def test_columns_that_cancel_exactly_do_no_harm(rng, targets):
+    X, Y = decays(rng, 60, targets, 1e-4)
+    baseline = np.c_[np.eye(3)[rng.integers(3, size=60)], np.linspace(-1, 1, 60)]
+    Q = np.linalg.qr(baseline)[0]  # with both signs these columns are free, and span the constant
+    best = reference(X - Q @ (Q.T @ X), Y - Q @ (Q.T @ Y))[1]
+    X = np.c_[X, baseline, -baseline]
+    fit = tw.nnls(X, Y, fit_intercept=True)
+    assert fit.coef.max() < 100
+    assert_allclose(fit.objective, best, rtol=1e-8)
+    check_dual(fit, X, Y, fit_intercept=True)
+
+
+@pytest.mark.usefixtures("route")
+@pytest.mark.parametrize("noise", [0, 1e-8])
+def test_overlapping_peaks_take_few_iterations(rng, noise):
+    X = np.exp(-(((np.linspace(0, 1, 120)[:, None] - np.linspace(0, 1, 300)) / 0.05) ** 2))
+    y = X @ rng.random(300) + noise * rng.normal(size=120)
+    fit = tw.nnls(X, y, max_iter=25)
+    assert fit.objective == pytest.approx(reference(X, y[:, None])[1][0], rel=1e-4, abs=1e-22)
+
+
+def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
+    shares = rng.dirichlet(np.ones(4), 50)
+    X, Y = shares.astype(np.float32), shares @ [[1], [2], [3], [4]] + rng.normal(size=(50, 8)) / 10
+    fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=True)
+    coef, free = backend.numpy(fit.coef), tw.ols(shares, Y, fit_intercept=True).coef
+    assert_allclose(coef, free - free.min(axis=0), atol=1e-4)
+    best = tw.nnls(X.astype(float), Y, fit_intercept=True)
+    assert best.coef.max() > 1e4
+    assert_allclose(fit.objective - fit.gap, best.objective, rtol=1e-5)
+    assert (fit.objective - fit.gap <= best.objective).all()
 
 
 def test_wide_sparse_targets_go_one_by_one(rng):

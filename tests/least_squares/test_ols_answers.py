@@ -53,6 +53,19 @@ def test_routes(backend, rng, route, options, targets):
         check_dual(fit, X, y, fit_intercept=options, sample_weight=weights)
 
 
+@pytest.mark.parametrize(
+    ("digits", "dtype"), [(9, np.float64), (10.5, np.float64), (9, np.float32)]
+)
+def test_the_dual_of_collinear_columns_is_feasible(backend, rng, digits, dtype):
+    X, y = rng.normal(size=(40, 5)), rng.normal(size=40)
+    X[:, 0] = X[:, 1:].sum(axis=1) + 10.0**-digits * X[:, 0]
+    fit = tw.ols(backend.array(X := X.astype(dtype)), backend.array(y))
+    u = backend.numpy(fit.dual)
+    assert abs(u @ X).max() < 1e-13 * np.linalg.norm(u) * np.linalg.norm(X)
+    if dtype is np.float32:
+        assert fit.gap == pytest.approx(fit.objective - u @ y + u @ u / 2, abs=1e-6 * fit.objective)
+
+
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
 def test_awkward_problems_match_exact_arithmetic(rng, layout):
     for _ in range(60):
@@ -144,6 +157,17 @@ def test_matrix_free_has_least_norm(backend, rng, shape):
     assert (fit.converged, fit.rank, fit.dual) == (True, None, None)
     assert np.isnan(fit.gap).all()
     assert_allclose(backend.numpy(fit.coef), reference(X, y, True)[0], atol=1e-5)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+@pytest.mark.parametrize("digits", [6, 7, 8])
+def test_matrix_free_sees_a_small_difference_between_columns(rng, digits):
+    X, y = rng.normal(size=(2000, 60)), rng.normal(size=2000)
+    best = np.sum((y - X @ reference(X, y)[0]) ** 2) / 2
+    X[:, 0] = X[:, 1] + 10.0**-digits * X[:, 0]
+    fit = tw.ols(X, y)
+    assert fit.rank is None
+    assert fit.objective == pytest.approx(best, rel=1e-7)
 
 
 @pytest.mark.usefixtures("no_room_to_factorise")

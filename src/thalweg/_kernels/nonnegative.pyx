@@ -1,14 +1,15 @@
 """Lawson and Hanson's active-set method for many small non-negative least-squares problems.
 
 Each target is one task. The support's Cholesky factor comes from a shared Gram matrix or, for
-columns too collinear for that, from orthogonalising the columns themselves.
+columns too collinear for that, from orthogonalising the columns themselves. Those come with a
+residual or, to resolve correlations that its rounding would hide, with the correlations alone.
 """
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
@@ -35,19 +36,23 @@ cdef double ROUNDING = 16 * DBL_EPSILON
 cdef double LONG_STEP = 0.125
 # A typical solve costs about this much for each entry of the vectors that it updates.
 cdef double NANOSECONDS_PER_ENTRY = 50
+# A task cannot be interrupted, so it ends after reading this many entries: about half a second.
+cdef double MAX_READS = 1e9
 
 cdef struct Job:
     const double* rows  # the Gram matrix, or the columns of the design as rows of `length` entries
     bint orthogonal
     Py_ssize_t p, length, capacity
     const double* norms
-    const double* right  # correlations for the Gram matrix, else residuals
+    const double* right  # residuals if orthogonal and there is no cutoff, else correlations
+    double cutoff  # a unit combination of columns that is shorter than this counts as zero
     const double* squares
     const double* floors
     double noise
     double* W
     double* steps
     unsigned char* whole
+    double* gains
     double* scratch
     Py_ssize_t scratch_size
 
@@ -57,7 +62,8 @@ cdef struct Solve:
     double* w
     double* step
     double* c  # correlations with the residual
-    double* r  # the residual, if orthogonal
+    double* r  # the residual, if orthogonal; with `pull`, its change
+    const double* pull  # the correlations at the start, if they stand for the residual
     double* bids  # 1 / norm for the columns that may enter, else 0
     # These are in the order of the factor.
     cholesky.Factor L
@@ -84,6 +90,18 @@ cdef void orthogonalise(Solve* S, double* x, double* overlaps) noexcept nogil:
         overlaps[i] += overlap
 
 
+cdef double combination(Solve* S, Py_ssize_t j, const double* overlaps) noexcept nogil:
+    """The squared size of the combination of column j and the support that leaves its rest."""
+    cdef double size = S.job.norms[j] * S.job.norms[j], term
+    cdef Py_ssize_t i
+    memcpy(S.sin, overlaps, S.L.size * sizeof(double))
+    cholesky.backward(&S.L, S.sin)
+    for i in range(S.L.size):
+        term = S.sin[i] * S.job.norms[S.order[i]]
+        size += term * term
+    return size
+
+
 cdef bint enter(Solve* S, Py_ssize_t j) noexcept nogil:
     """Add column j to the support, unless it depends on the others. It bids no more."""
     cdef Job* job = S.job
@@ -100,6 +118,8 @@ cdef bint enter(Solve* S, Py_ssize_t j) noexcept nogil:
         for _ in range(2):
             orthogonalise(S, rest, x)
         pivot, least = dot(rest, rest, m), least * ROUNDING
+        if S.pull:
+            least = job.cutoff * job.cutoff * combination(S, j, x)
         for i in range(m):
             rest[i] *= 1 / sqrt(pivot)
     else:
@@ -144,6 +164,11 @@ cdef double descend(Solve* S) noexcept nogil:
             z[i] = dot(S.basis + i * m, S.r, m) if S.job.orthogonal else S.slope[i]
         if not S.job.orthogonal:
             cholesky.forward(&S.L, z, 0)
+        elif S.pull:
+            for i in range(S.L.size):
+                d[i] = S.pull[S.order[i]]
+            cholesky.forward(&S.L, d, 0)
+            axpy(1, d, z, S.L.size)
         memcpy(d, z, S.L.size * sizeof(double))
         cholesky.backward(&S.L, d)
         t, length = 1, dot(z, z, S.L.size)
@@ -178,10 +203,11 @@ cdef void correlate(Solve* S, double gain) noexcept nogil:
     cdef Py_ssize_t i = 0, j, g
     if job.orthogonal:
         # A residual that has shrunk keeps rounding along the support, which would drown the rest.
-        orthogonalise(S, S.r, S.direction)
+        if not S.pull:
+            orthogonalise(S, S.r, S.direction)
         S.squares = dot(S.r, S.r, job.length)
         for j in range(job.p):
-            c[j] = dot(row(job, j), S.r, job.length)
+            c[j] = dot(row(job, j), S.r, job.length) + (S.pull[j] if S.pull else 0)
         return
     S.squares -= gain
     while i < S.L.size:
@@ -211,8 +237,10 @@ cdef Py_ssize_t best_column(Solve* S, double tolerance) noexcept nogil:
     return j if S.c[j] * S.bids[j] > tolerance else -1
 
 
-cdef void minimise(Solve* S, double floor) noexcept nogil:
+cdef bint minimise(Solve* S, double floor) noexcept nogil:
+    """Return whether the minimum was reached."""
     cdef Job* job = S.job
+    cdef double reads = 0
     cdef Py_ssize_t j, room, first = -1
     cdef double gain, tolerance = job.noise * sqrt(S.squares)
     for j in range(job.p):
@@ -225,21 +253,26 @@ cdef void minimise(Solve* S, double floor) noexcept nogil:
         if first >= 0 and S.w[first] == 0 and 4 * gain <= tolerance * tolerance:
             S.bids[first] = 0  # its correlation was rounding, and would bring it straight back
         correlate(S, gain)
-        if S.squares <= floor * floor:
-            return
+        if S.squares <= floor * floor and not S.pull:
+            return True
         if job.orthogonal:
+            reads += (job.p + 4 * S.L.size) * job.length
             tolerance = job.noise * sqrt(S.squares)
         first, room = -1, 1 + S.L.size // GROWTH
         while room:
             j = best_column(S, tolerance)
             if j < 0:
                 break
+            reads += job.orthogonal * 2 * S.L.size * job.length
+            if reads > MAX_READS:
+                return False
             if enter(S, j):
                 first, room = j if first < 0 else first, room - 1
             elif first >= 0:  # it may only depend on the other newcomers, so it keeps its bid
                 S.bids[j], room = 1 / job.norms[j], 0
         if first < 0:
-            return
+            return True
+    return False
 
 
 cdef inline double* claim(double** free, Py_ssize_t count) noexcept nogil:
@@ -262,8 +295,15 @@ cdef void task(void* argument, Py_ssize_t target, int slot) noexcept nogil:
     S.L.entries, S.basis = claim(&free, cholesky.row_offset(most)), free
     for j in range(p):
         S.c[j], S.step[j], S.bids[j] = 0, 0, 1 / job.norms[j] if job.norms[j] > 0 else 0
-    memcpy(S.r if job.orthogonal else S.c, job.right + target * m, m * sizeof(double))
-    minimise(&S, job.floors[target])
+    S.pull = job.right + target * p if job.cutoff else NULL
+    if S.pull:
+        memset(S.r, 0, m * sizeof(double))
+    else:
+        memcpy(S.r if job.orthogonal else S.c, job.right + target * m, m * sizeof(double))
+    if not minimise(&S, job.floors[target]):
+        job.gains[target] = INFINITY
+    elif S.pull:
+        job.gains[target] = dot(S.pull, S.step, p) - S.squares / 2
     for j in range(p):
         length += fabs(S.step[j]) * job.norms[j]
         size += S.w[j] * job.norms[j]
@@ -282,12 +322,15 @@ def improve(
     cnp.ndarray squares,
     cnp.ndarray floors,
     double noise,
+    double cutoff=0,
 ):
     """Minimise from each row of W, in place, given its correlations or residual in `right`.
 
     A solve ends when no cosine exceeds `noise`, or the residual's norm is under its floor. Returns
     the steps, which keep the digits that rounding takes from W, and a mask of the targets that
-    moved so far that they get their whole coefficients there instead.
+    moved so far that they get their whole coefficients there instead. With a `cutoff`, orthogonal
+    columns take correlations, and the third result is the fall in each objective. It is infinite
+    for a solve that was cut short.
     """
     cdef Job job
     cdef Py_ssize_t count = len(W)
@@ -301,19 +344,22 @@ def improve(
     steps, whole = np.empty((count, job.p)), np.empty(count, bool)
     job.noise, job.W, job.steps = noise, doubles(W), doubles(steps)
     job.scratch, job.whole = aligned(doubles(scratch)), <unsigned char*>cnp.PyArray_DATA(whole)
+    gains = np.zeros(count)
+    job.cutoff, job.gains = cutoff, doubles(gains)
     with nogil:
         run(task, &job, count, threads)
-    return steps, whole
+    return steps, whole, gains
 
 
-def review(cnp.ndarray W, cnp.ndarray C, cnp.ndarray reach, cnp.ndarray noise):
+def review(cnp.ndarray W, cnp.ndarray C, cnp.ndarray reach, cnp.ndarray noise, double margin):
     """Check the optimality conditions, where C[t, j] may be wrong by noise[t] * reach[j].
 
-    Returns three rows, with an entry for each target: how many correlations are positive; the sum
-    of -c * w over the negative ones; and the sum of w * reach.
+    Returns four rows, with an entry for each target: how many correlations are positive; the sum
+    of -c * w over the negative ones; the sum of w * reach; and how many columns outside the
+    support are within `margin` such errors of entering.
     """
-    cdef Py_ssize_t t, j, count = len(W), p = len(reach), positive
-    out = np.zeros((3, count))
+    cdef Py_ssize_t t, j, count = len(W), p = len(reach), positive, ties
+    out = np.zeros((4, count))
     cdef double* result = doubles(out)
     cdef const double* w = doubles(W)
     cdef const double* c = doubles(C)
@@ -321,12 +367,14 @@ def review(cnp.ndarray W, cnp.ndarray C, cnp.ndarray reach, cnp.ndarray noise):
     cdef const double* error = doubles(noise)
     with nogil:
         for t in range(count):
-            positive = 0
+            positive = ties = 0
             for j in range(p):
                 positive += not c[j] <= error[t] * size[j]
+                ties += (w[j] == 0) & (c[j] > -margin * error[t] * size[j])
             for j in range(p):
                 if w[j] != 0:
                     result[count + t] += max(-c[j] - error[t] * size[j], 0) * w[j]
             result[t], result[2 * count + t] = positive, dot(w, size, p)
+            result[3 * count + t] = ties
             w, c = w + p, c + p
     return out

@@ -41,12 +41,13 @@ class Iterate(NamedTuple):
     squares: float
     stationary: bool
     last: bool
+    flattest: float = 1.0  #: the least |Z d| of any direction so far, for unit d and unit columns
 
 
 def cgls(
     design: Design, y: Array, w: Floats, scales: Floats, tol: float, floor: float = 0.0
 ) -> Iterator[Iterate]:
-    """Iterates up to the first that is stationary or whose residual is under `floor` or rounding.
+    """Iterates up to the first that is stationary or, given a `floor`, whose residual is under it.
 
     `scales` precondition the gradient. The recurrences drift, so an end is confirmed from y.
     """
@@ -54,10 +55,14 @@ def cgls(
     inverse = np.divide(1, design.reach, out=np.zeros(len(w)), where=design.norms > 0)
     zero, lowest, calmest, idle = y * 0.0, math.inf, math.inf, 0
 
+    flattest = 1.0
+
     def stationary() -> bool:
         size = min(y_norm + dot(np.abs(w), design.reach), MAX_CANCELLATION * y_norm)
         norm = math.sqrt(squares)
-        return norm <= max(floor, RESIDUAL_EPS * EPS * size) or violation <= tol * norm + EPS * size
+        if floor:
+            return norm <= floor
+        return norm <= RESIDUAL_EPS * EPS * size or violation <= tol * norm + EPS * size
 
     r, direction, power = design.subtract(y, w), None, 1.0
     for step in range(STEP_FACTOR * min(design.matrix.shape) + SPARE_STEPS):
@@ -65,7 +70,7 @@ def cgls(
         violation = float(np.max(np.abs(c) * inverse, initial=0))
         if stationary():
             if direction is None:
-                yield Iterate(w, squares, stationary=True, last=True)
+                yield Iterate(w, squares, stationary=True, last=True, flattest=flattest)
                 return
             r, direction = design.subtract(y, w), None
             continue
@@ -84,10 +89,13 @@ def cgls(
         curvature = design.squares(change)
         if not 0 < curvature < math.inf:
             break
+        unit = direction * design.norms
+        flattest = min(flattest, math.sqrt(curvature / dot(unit, unit)))
         length = dot(direction, c) / curvature
         change *= length
         w, r = w + length * direction, r + change
-    yield Iterate(w, design.squares(design.subtract(y, w)), stationary=False, last=True)
+    squares = design.squares(design.subtract(y, w))
+    yield Iterate(w, squares, stationary=False, last=True, flattest=flattest)
 
 
 class MatrixFree:
@@ -106,7 +114,7 @@ class MatrixFree:
         self.norm_in_doubt = False  #: whether another optimum may have a smaller norm
 
     def iterate(self) -> Iterator[Standing]:
-        vectors = None
+        vectors, tol = None, self._tol
         if np.count_nonzero(self._live) <= self._targets.design.matrix.shape[0]:
             yield from self._descend(self._first_point(), self._scales)
             if not self._stationary.all():
@@ -116,6 +124,8 @@ class MatrixFree:
             sizes = (self._units / self._units[self._live].max()) ** 2
             yield from self._descend(np.zeros(self.W.shape), sizes * self._live)
         elif not len(vectors):
+            if self._tol < tol:
+                yield from self._descend(self.W.copy(), self._scales)
             yield self._standing()._replace(converged=self._stationary)
             return
         null = None if vectors is None else self._null_space(vectors)
@@ -166,13 +176,15 @@ class MatrixFree:
     def _null_vectors(self) -> Generator[Standing, None, Floats | None]:
         """An orthonormal basis for columns at unit norm, or None if it is not small and clear."""
         design, p = self._targets.design, len(self._live)
-        rng, vectors = np.random.default_rng(0), np.empty((0, p))
+        rng, vectors, tol = np.random.default_rng(0), np.empty((0, p)), self._tol
         while len(vectors) <= MAX_NULLITY:
             v = rng.standard_normal(p) * np.sqrt(self._scales)
             y, floor = self._targets.fitted(v[None, :])[0, :], PROBE_ACCURACY * math.sqrt(p)
             for point in cgls(design, y, np.zeros(p), self._scales, 0.0, floor):
                 if not point.stationary:
                     yield self._standing()
+            # A cosine c with a direction of flatness f hides a share (c / f)^2 of the objective.
+            self._tol = min(self._tol, math.sqrt(tol) * point.flattest)
             if not point.stationary:
                 return None
             rest = (v - point.w) * design.norms

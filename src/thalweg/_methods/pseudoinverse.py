@@ -12,11 +12,11 @@ import numpy as np
 
 from .. import _kernels
 from .._backends.dispatch import HOST
-from .._backends.matrices import as_matrix
+from .._backends.matrices import as_matrix, weighted
 from .._typing import Array, Floats, Indices
 from .design import EPS, Design
 from .null_space import NullSpace, probe
-from .targets import Targets
+from .targets import fitted
 
 # The largest inverse that a Gram matrix of unit diagonal may have. Each refinement then gains at
 # least three digits. A pivot under the reciprocal marks a column that may depend on the others.
@@ -30,6 +30,8 @@ STEP_ERROR = 1e-3
 MAX_GROWTH = 10
 # A row that is a larger multiple of others than this is left to QR: its null vector is too skewed.
 MAX_ROW_MULTIPLE = 1e3
+# On pivots above this, a step for a correlation of eps is no longer than the residual.
+STRONG_PIVOT = EPS**0.5
 # Null vectors are checked in groups whose products hold at most this share of X, or this many.
 CHECK_SHARE, CHECK_ENTRIES = 1 / 16, 2**18
 
@@ -84,16 +86,17 @@ class ColumnCholesky(Pseudoinverse):
 
     name = "Cholesky"
 
-    def __init__(self, targets: Targets, gram: Floats, units: Floats) -> None:
-        design, norms = targets.design, targets.design.norms
+    def __init__(self, design: Design, gram: Floats, units: Floats) -> None:
+        norms = design.norms
         self._factor, condition = _factorise(gram)
         self.rank = self._factor.rank
         self.contraction, self.error = design.noise * condition**2, EPS * condition
 
         def check(V: Floats) -> Floats | None:
-            E, sizes = targets.fitted(V), _lengths(V * norms)
-            exact = targets.products(E, E) <= (rank_cutoff(design) * sizes) ** 2
-            return None if exact.all() else targets.correlate(E)
+            E, sizes = fitted(design, V), _lengths(V * norms)
+            heavy = weighted(E, design.weights)
+            exact = design.matrix.space.dots(heavy, E) <= (rank_cutoff(design) * sizes) ** 2
+            return None if exact.all() else design.matrix.rmatmat(heavy)
 
         dependent, V = _null_vectors(self._factor, gram, check, design, design.matrix.shape[0])
         if len(dependent):
@@ -113,8 +116,8 @@ class RowCholesky(Pseudoinverse):
 
     name = "Cholesky of the rows"
 
-    def __init__(self, targets: Targets) -> None:
-        self._targets, design = targets, targets.design
+    def __init__(self, design: Design) -> None:
+        self._design = design
         space, (n, p) = design.matrix.space, design.matrix.shape
         weights = np.ones(n) if design.weights is None else space.to_host(design.weights)
         self._roots, gram = np.sqrt(weights), design.matrix.row_gram()
@@ -134,7 +137,7 @@ class RowCholesky(Pseudoinverse):
             E = self._combine(V)
             if (np.abs(E) <= rank_cutoff(design) * np.outer(_lengths(V), design.norms)).all():
                 return None
-            return self._roots * space.to_host(targets.fitted(E))
+            return self._roots * space.to_host(fitted(design, E))
 
         # A row that is lost in the Gram matrix must be checked too, unless it has no weight.
         V = _null_vectors(self._factor, gram, check, design, p, weights > 0)[1]
@@ -144,14 +147,14 @@ class RowCholesky(Pseudoinverse):
 
     def _combine(self, V: Floats) -> Floats:
         """V @ (sqrt(weights) * Z)."""
-        design, V = self._targets.design, V * self._roots
+        design, V = self._design, V * self._roots
         result = design.matrix.rmatmat(design.matrix.space.asarray(V))
         if design.mean is not None:
             result -= np.outer(V.sum(axis=1), design.mean)
         return result
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
-        reachable = self._roots * self._targets.design.matrix.space.to_host(R)
+        reachable = self._roots * self._design.matrix.space.to_host(R)
         reachable -= self._unreachable.matmat(self._unreachable.rmatmat(reachable))
         return self._combine(self._factor.solve(reachable)), _lengths(reachable)
 
@@ -175,6 +178,11 @@ class PivotedQR(Pseudoinverse):
             linalg.solve_triangular, triangle, check_finite=False
         )
         self._solve = solve
+        strong = int(np.count_nonzero(np.abs(triangle.diagonal()) > STRONG_PIVOT))
+        self._solve_strong: Callable[..., Floats] = partial(
+            linalg.solve_triangular, triangle[:strong, :strong], check_finite=False
+        )
+        self._strong = strong
         condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
         self.contraction, self.error = min(design.noise * condition, 1.0), EPS * condition
         if rank and len(dependent):
@@ -185,6 +193,13 @@ class PivotedQR(Pseudoinverse):
         half, D = self._solve((C[:, self._basis] / self._norms).T, 1), np.zeros(C.shape)
         D[:, self._basis] = self._solve(half, 0).T / self._norms
         return self._least_norm(D), _lengths(half.T)
+
+    def short_step(self, C: Floats) -> Floats:
+        """Removes the rounding that a long step leaves in C, and is too short to add its own."""
+        basis, norms = self._basis[: self._strong], self._norms[: self._strong]
+        half, D = self._solve_strong((C[:, basis] / norms).T, 1), np.zeros(C.shape)
+        D[:, basis] = self._solve_strong(half, 0).T / norms
+        return D
 
 
 def _lengths(V: Floats) -> Floats:

@@ -1,16 +1,19 @@
 """Least squares by a factorisation, refined on the true residual down to rounding."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from .._typing import Array, Floats
 from .design import EPS
-from .pseudoinverse import Pseudoinverse
+from .pseudoinverse import PivotedQR, Pseudoinverse
 from .targets import Standing, Targets, rounding_floor
 
 # A target is given up when its step no longer shrinks by this factor.
 MIN_SHRINKAGE = 2
+# Short steps that clear the rounding of a long one from a dual point. Each gains up to 8 digits.
+POLISHING_STEPS = 2
 
 
 class Refinement:
@@ -51,17 +54,29 @@ class Refinement:
             yield Standing(objective, gap, converged if not moving.any() else converged & settled)
 
     def residuals(self) -> Array:
-        return self._projected() if self._taken else self._R
+        return self._projected if self._taken else self._R
 
     def duals(self) -> Array:
         """The part of each residual that no step can remove, or zero if that proves as much."""
         if not self._zero_dual.any():
-            return self._projected()
+            return self._projected
         kept = self._targets.design.matrix.space.asarray(1.0 - self._zero_dual[:, None])
-        return (self._R if self._zero_dual.all() else self._projected()) * kept
+        return (self._R if self._zero_dual.all() else self._projected) * kept
 
+    @cached_property
     def _projected(self) -> Array:
-        design = self._targets.design
-        if (np.abs(self._C) <= design.noise * np.outer(self._norms, design.reach)).all():
+        """The last residuals less their step. It must not be asked for before the end."""
+        targets = self._targets
+        if self._is_orthogonal(self._C):
             return self._R
-        return self._targets.subtract(self._R, self._D)
+        R = targets.subtract(self._R, self._D)
+        if isinstance(self._inverse, PivotedQR):
+            for _ in range(POLISHING_STEPS):
+                if self._is_orthogonal(C := targets.correlate(R)):
+                    break
+                R = targets.subtract(R, self._inverse.short_step(C))
+        return R
+
+    def _is_orthogonal(self, C: Floats) -> bool:
+        design = self._targets.design
+        return bool((np.abs(C) <= design.noise * np.outer(self._norms, design.reach)).all())

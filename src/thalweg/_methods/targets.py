@@ -39,11 +39,7 @@ class Targets:
         return self.norms + HOST.dots(np.abs(W), self.design.reach)
 
     def fitted(self, W: Floats) -> Array:
-        """W @ Z.T."""
-        result = self.design.matrix.matmat(W)
-        if self.design.mean is not None:
-            result -= means(self.design, result)
-        return result
+        return fitted(self.design, W)
 
     def subtract(self, R: Array, W: Floats) -> Array:
         """R - W @ Z.T, for a centred R."""
@@ -73,6 +69,14 @@ class Targets:
     def correlate(self, R: Array) -> Floats:
         """(weights * R) @ Z, for a centred R."""
         return self.design.matrix.rmatmat(weighted(R, self.design.weights))
+
+
+def fitted(design: Design, W: Floats) -> Array:
+    """W @ Z.T."""
+    result = design.matrix.matmat(W)
+    if design.mean is not None:
+        result -= means(design, result)
+    return result
 
 
 def means(design: Design, R: Array) -> Array:

@@ -15,7 +15,7 @@ from .._typing import Array, Floats
 from .driver import Call, Point, Step, solve_unpenalised
 from .monitor import DEFAULT_MAX_ITER, Callback
 from .scaled_lasso import WORKING_SET_PASSES
-from .target_units import TargetUnits, target_count
+from .target_units import CUTOFF_FLOAT32, TargetUnits, target_count
 
 # The Python around a solve by working sets takes as long as reading this many entries of X,
 # and storing an entry of the Gram matrix as long as reading this many.
@@ -110,6 +110,7 @@ class NonNegative:
         self, data: _inputs.Data, tol: float, *, fit_intercept: bool, max_iter: int
     ) -> None:
         self._backend, with_gram = data.X.name, _gram_pays(data.X, target_count(data))
+        self._single = data.X.single
         self._units = units = TargetUnits(data, centre=fit_intercept, with_gram=with_gram)
         self._descent = ConeDescent(
             units.targets, units.correlations, units.survey.gram, tol, int(max_iter)
@@ -130,7 +131,9 @@ class NonNegative:
             yield self._units.step(self._standing)
 
     def point(self) -> Point:
-        return self._units.point(self._descent.W, self._standing, self._descent.residuals)
+        # Columns that cancel but for their own rounding would get huge, useless coefficients.
+        substitute = self._descent.coarse(CUTOFF_FLOAT32) if self._single else None
+        return self._units.point(self._descent, self._standing, substitute)
 
     def dual(self) -> Array | None:
         return self._units.dual(self._descent.duals())

@@ -29,12 +29,10 @@ from .._results import Fit
 from .._typing import Array, Floats
 from .driver import Call, Point, Step, solve_unpenalised
 from .monitor import Callback
-from .target_units import TargetUnits
+from .target_units import CUTOFF_FLOAT32, TargetUnits
 
 # Each route holds about this many float64 matrices the size of the one that it factorises.
 GRAM_COPIES, QR_COPIES = 3, 7
-# The rank cutoff for float32 X: a combination this short is lost when its coefficients are rounded.
-CUTOFF_FLOAT32 = 2 * float(np.finfo(np.float32).eps)
 
 NORM_IN_DOUBT = (
     "The fit is optimal, but X is rank deficient and too badly scaled to show that its norm is "
@@ -152,9 +150,9 @@ class LeastSquares:
             return Pseudoinverse()
         with suppress(IllConditioned):
             if gram is not None:
-                return ColumnCholesky(units.targets, gram, units.columns)
+                return ColumnCholesky(design, gram, units.columns)
             if self._gram_fits and survey.units is None:  # the least norm is in the caller's units
-                return RowCholesky(units.targets)
+                return RowCholesky(design)
         del gram
         if not _affordable(self._X, min(n, p) * p, QR_COPIES):
             return None
@@ -180,7 +178,7 @@ class LeastSquares:
                 for _ in rounded.iterate():
                     pass
                 substitute, rank = rounded.W, coarse.rank
-        point = self._units.point(solver.W, self._standing, solver.residuals, substitute)
+        point = self._units.point(solver, self._standing, substitute)
         return point._replace(fields={"rank": rank})
 
     def _as_stored(self) -> Design:

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 
@@ -14,11 +14,22 @@ from .._inputs import Data
 from .._methods.design import EPS, SAFE_SQUARES, power_of_two
 from .._methods.targets import Standing, Targets, means
 from .._typing import Array, Floats
+from . import dropped_rows
 from .driver import Point, Step
 from .units import Units
 
 # A solve holds about this many float64 arrays of shape (k, n), and as many of shape (k, p).
 COPIES = 5
+# The rank cutoff for float32 X: a combination this short is lost when its coefficients are rounded.
+CUTOFF_FLOAT32 = 2 * float(np.finfo(np.float32).eps)
+
+
+class Solver(Protocol):
+    W: Floats
+
+    def residuals(self) -> Array: ...
+
+    def duals(self) -> Array | None: ...
 
 
 def target_count(data: Data) -> int:
@@ -39,6 +50,11 @@ class TargetUnits:
             np.require(Y, requirements=["C", "A"]) if space.is_numpy else Y, (k, -1)
         )
         self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
+        self._dropped = dropped_rows.spoil(self._units.survey)
+        if self._dropped:
+            kept = dropped_rows.remove(replace(data, y=Y))
+            Y = kept.y
+            self._units = Units(replace(kept, y=Y[0, :]), centre=centre, with_gram=with_gram)
         self.survey, self.columns = self._units.survey, self._units.columns
         if k == 1:
             self._y, self._means = np.array([self._units.y]), np.array([self.survey.y_mean])
@@ -72,15 +88,12 @@ class TargetUnits:
         objective, gap = (float(self._unscaled(value).sum()) for value in standing[:2])
         return Step(objective, gap, bool(standing.converged.all()), cause)
 
-    def point(
-        self,
-        W: Floats,
-        standing: Standing,
-        residuals: Callable[[], Array],
-        substitute: Floats | None = None,
-    ) -> Point:
-        """W, or its `substitute`, rounded. What that costs is added to the objective and gap."""
-        data, targets = self._data, self.targets
+    def point(self, solver: Solver, standing: Standing, substitute: Floats | None = None) -> Point:
+        """The solver's W, or a `substitute` on its support, rounded as the caller gets it.
+
+        What that costs is added to the objective and gap.
+        """
+        data, targets, W = self._data, self.targets, solver.W
         coef = w = W if substitute is None else substitute
         if data.X.single or self.survey.units is not None or (self._y != 1).any():
             coef = (w * self._y[:, None] / self.columns).astype(data.dtype)
@@ -89,17 +102,26 @@ class TargetUnits:
                 raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         total, (objective, gap) = targets.design.total, standing[:2]
         intercept, error = self._intercepts(w, np.sqrt(2 * objective / total))
-        squares = cost = intercept_cost = total * error**2
-        if w is not W and (change := w - W).any():
-            moved = targets.fitted(change)
-            squares = squares + targets.products(moved, moved)
-            cost = squares - 2 * targets.products(moved, residuals())
-        objective, gap = objective + cost / 2, gap + cost / 2
-        if squares.any():  # the move also meets the rounding of the residuals
-            gap += 2 * EPS * targets.sizes(W) * np.sqrt(squares)
-        if substitute is not None:  # W may be so large that its objective has lost digits
+        squares = cost = total * error**2
+        if substitute is not None:  # W is so large that differences from it have lost digits
             R = targets.subtract(targets.Y, w)
-            objective = (targets.products(R, R) + intercept_cost) / 2
+            objective = (targets.products(R, R) + cost) / 2
+            R -= (U := solver.duals())
+            squares = squares + targets.products(R, R)
+            # P - D is half these squares. The dual point meets its constraints only to rounding.
+            rounding = EPS * targets.sizes(W) * (np.sqrt(squares) + np.sqrt(targets.products(U, U)))
+            own = EPS * targets.sizes(w)
+            gap = np.minimum(
+                gap + squares / 2 + 2 * rounding, (np.sqrt(2 * objective) + own) ** 2 / 2
+            )
+        else:
+            if w is not W and (change := w - W).any():
+                moved = targets.fitted(change)
+                squares = squares + targets.products(moved, moved)
+                cost = squares - 2 * targets.products(moved, solver.residuals())
+            objective, gap = objective + cost / 2, gap + cost / 2
+            if squares.any():  # the move also meets the rounding of the residuals
+                gap += 2 * EPS * targets.sizes(W) * np.sqrt(squares)
         objective, gap = self._unscaled(np.abs(objective)), self._unscaled(np.abs(gap))
         if data.y.ndim == 1:
             return Point(coef[0], intercept[0], float(objective[0]), float(gap[0]))
@@ -112,6 +134,7 @@ class TargetUnits:
         R = weighted(R, self.targets.design.weights)
         if ((scale := self._y * self._units.weight) != 1).any() or R is self.targets.Y:
             R = R * self._data.X.space.asarray(scale[:, None])
+        R = dropped_rows.restore(self._data, R) if self._dropped else R
         return R[0, :] if self._data.y.ndim == 1 else R.T
 
     def _intercepts(self, W: Floats, spreads: Floats) -> tuple[Floats, Floats]:
