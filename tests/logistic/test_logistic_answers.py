@@ -90,6 +90,26 @@ def test_weights_are_copies(rng, solver, layout):
     assert fit.objective == pytest.approx(copied.objective, rel=1e-12)
 
 
+@INTERCEPT
+@pytest.mark.parametrize(("unit", "junk"), [(1, 1e10), (1, -1.7e308), (1e-12, 1e300), (1e-170, 1)])
+def test_rows_of_zero_weight_may_hold_anything(backend, rng, fit_intercept, unit, junk):
+    X, y = table(rng, 41, 3)
+    s, raw = 1.0 * (np.arange(41) % 20 > 0), X * unit
+    raw[s == 0] = junk
+    options = {"fit_intercept": fit_intercept, "sample_weight": backend.array(s)}
+    fit = on_host(backend, tw.logistic_l1(backend.array(raw), backend.array(y), unit, **options))
+    clean = replace(fit, coef=fit.coef * unit, lam=1.0)
+    check_fit(clean, X, y, fit_intercept=fit_intercept, sample_weight=s)
+
+
+@SOLVERS
+def test_a_class_with_a_huge_weight(rng, solver):
+    X, y = documents(rng, 150, 400)
+    options = {"sample_weight": np.where(y > 0, 1, 1e6)}
+    options["penalty_weights"] = 10.0 ** rng.integers(-4, 5, 400)
+    check_fit(solver(X, y, 1.0, max_iter=80, **options), X, y, **options)
+
+
 @SOLVERS
 @LAYOUTS
 @pytest.mark.parametrize("spread", [8, 120])

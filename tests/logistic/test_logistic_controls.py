@@ -66,6 +66,12 @@ def test_init(rng, solver):
 
 
 @SOLVERS
+def test_init_whose_loss_has_underflowed(solver):
+    X, y = np.array([[1.0, 0], [-2, 1]]), np.array([1.0, -1])
+    check_fit(solver(X, y, 1e-9, init=[1e4, 0]), X, y)
+
+
+@SOLVERS
 def test_callback_sees_the_history_and_can_stop(rng, solver):
     X, y = table(rng, 100, 20)
     seen = []

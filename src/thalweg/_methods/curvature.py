@@ -19,6 +19,10 @@ LOST_VARIATION = 1e-11
 # Every row keeps this share of the mean curvature, over 1 + z**2, so that rounding cannot move a
 # row that has none by more than its own z. The share grows after a step too wild to take.
 MIN_FLOOR, FLOOR_GROWTH = 1e-24, 1e4
+# A row far on the wrong side has a slope but no curvature, so the model promises more than its
+# whole loss. After a step cut to this length that promised this share of the objective, each row
+# gets the curvature of its secant. That falls by a factor with each good step, until it is ignored.
+OVERSHOOT, RELEASE, MIN_CAUTION = 0.1, 10, 1e-6
 # With m rows for p columns, a step leaves about p / m of the excess objective behind.
 ROWS_PER_COLUMN = 8
 # A first sample may in any case cost this many passes over X, which is small beside an iteration.
@@ -110,7 +114,7 @@ class Curvature:
 
     def __init__(self, design: Design, working_set: WorkingSet) -> None:
         self._design, self._set = design, working_set
-        self._boost, self._floor = 1.0, MIN_FLOOR
+        self._boost, self._floor, self._caution = 1.0, MIN_FLOOR, 0.0
         self._moved = self._last_move = self._gain = math.inf
         self._credit = 0.0  # the passes that may still be spent on steps with the present factor
         self._leverage: Array | None = None
@@ -169,6 +173,15 @@ class Curvature:
         self._moved += move if move > STALE_MOVE / 4 else 0
         self._last_move, self._gain = move, gain
 
+    def review_length(self, t: float, promise: float) -> None:
+        """Note the length of a step, and the share of the objective that it promised."""
+        if t >= 1 / 2:
+            self._caution /= RELEASE
+            return
+        if t < OVERSHOOT < promise:
+            self._caution = 1.0
+        self.sharpen()
+
     def sharpen(self) -> None:
         """Make the next model a better one."""
         self._boost *= GROWTH if self.sampled else 1
@@ -197,12 +210,16 @@ class Curvature:
         by_rows = plain and self._rows_pay(matrix, ridge)
         with_gram = not by_rows and self._set.wants_gram(share)
         self.sampled = with_gram and share < 1
-        mean = rows.total_curvature / design.total
+        mean, curvature = rows.total_curvature / design.total, rows.curvature
+        if self._caution > MIN_CAUTION:
+            xp = matrix.space.xp
+            secant = xp.abs(rows.residual) / (1 + xp.abs(rows.z))
+            curvature = xp.maximum(curvature, self._caution * secant)
         if self.sampled:
-            weights = self._sample(matrix, rows.curvature, mean, share)
+            weights = self._sample(matrix, curvature, mean, share)
         else:
             floor = self._floor * mean / (1 + rows.z * rows.z)
-            weights = rows.curvature + weighted(floor, design.weights)
+            weights = curvature + weighted(floor, design.weights)
         self._set.drop_gram()
         model, gram = quadratic(matrix, weights, design.mean is not None, ridge, with_gram)
         if by_rows and self._row_products is not None:

@@ -51,6 +51,9 @@ WHOLE_TEST_ENTRIES = 1e6
 MOSTLY_EMPTY = 0.5
 # No model can be formed from less curvature than this: its terms would be subnormal.
 UNDERFLOW = 1e-290
+# At an optimum, the penalty is at most the loss times a margin, which underflow keeps below this.
+# A start beyond that is shrunk, since it has no curvature to guide a step.
+OVERFITTED = 1e3
 # An intercept that is far off is moved by at most LONGEST**2 at a time, so this is plenty.
 MAX_INTERCEPT_STEPS = 100
 
@@ -114,7 +117,10 @@ class LogisticNewton:
     def jump(self, coef: Floats, offset: float, penalty: Penalty, precision: float = 1.0) -> bool:
         """Move to a point if it is better, and say whether it was. `observe` must follow."""
         z = self.labels.counted(self.design.matrix.matvec(coef)) + offset
-        rows, change = self._fit_intercept(self.labels.evaluate(z, z, 0.0), precision)
+        rows = self.labels.evaluate(z, z, 0.0)
+        while math.inf > penalty.value(coef) > OVERFITTED * rows.loss:
+            coef, offset, rows = coef / 2, offset / 2, self.labels.evaluate(rows.z, rows.z, -0.5)
+        rows, change = self._fit_intercept(rows, precision)
         if not rows.loss + penalty.value(coef) < self.rows.loss + penalty.value(self.coef):
             return False
         self.coef, self.offset, self.rows, self._on_path = coef, offset + change, rows, False
@@ -308,8 +314,7 @@ class LogisticNewton:
         self.offset += change
         typical = math.sqrt(moved.bend / moved.total_curvature) if moved.total_curvature else 0.0
         self.curvature.record(t * typical, gain)
-        if t < 1 / 2:
-            self.curvature.sharpen()
+        self.curvature.review_length(t, gain / scale)
         return gain, direction
 
     def _combine(self, ridge: Floats, w: Floats, step: Step) -> Step:

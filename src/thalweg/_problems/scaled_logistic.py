@@ -17,6 +17,7 @@ from .._methods.dual_ascent import ascend
 from .._methods.logistic_dual import Certificate, Penalty, examine
 from .._methods.logistic_newton import LogisticNewton
 from .._typing import Array, Floats
+from . import idle_rows
 from .driver import Point, Step
 from .units import Units
 
@@ -53,12 +54,16 @@ class ScaledLogistic:
         fit_intercept: bool,
         penalty_weights: Any,
     ) -> None:
-        self._X, self._l1 = data.X, l1
         factors = _inputs.penalty_weights(penalty_weights, data)
-        signs = _inputs.signs(data, both=fit_intercept)
-        self._units = Units(replace(data, y=signs), centre=fit_intercept, with_gram=False)
-        self._design = self._units.survey.design
-        labels = Labels(signs, self._design.weights, data.X.space)
+        data = replace(data, y=_inputs.signs(data, both=fit_intercept))
+        self._given_weights = data.weights
+        self._units = Units(data, centre=fit_intercept, with_gram=False)
+        self._dropped = idle_rows.interfere(data, self._units.survey)
+        if self._dropped:
+            data = idle_rows.dropped(data)
+            self._units = Units(data, centre=fit_intercept, with_gram=False)
+        self._X, self._l1, self._design = data.X, l1, self._units.survey.design
+        labels = Labels(data.y, self._design.weights, data.X.space)
         self._newton = LogisticNewton(self._units.survey, labels, tol)
         self._factors, self._empty = factors, self._design.norms == 0
         self._free = (factors == 0) & ~self._empty
@@ -172,7 +177,8 @@ class ScaledLogistic:
     def dual(self) -> Array | None:
         if math.isnan(self._certificate.gap):
             return None
-        return self._newton.dual.u * (self._certificate.factor * self._units.weight)
+        u = self._newton.dual.u * (self._certificate.factor * self._units.weight)
+        return idle_rows.restored(u, self._given_weights, self._X.space) if self._dropped else u
 
     def _penalty_at(self, lam: float) -> Penalty:
         units, zeros = self._units.columns, np.zeros(len(self._factors))
