@@ -100,3 +100,40 @@ def test_half_precision_and_integers(module, half):
         assert type(value) is type(p)
         assert value.dtype == gradient.dtype == xp.float32
         assert value == 2**17
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_torch_vmap_of_grad(rng, name):
+    torch = pytest.importorskip("torch")
+    arrays = sample(name, rng, (4, 3, 2))
+    gradient = torch.func.grad(partial(loss(name), w=[1, 0, 2]), argnums=1)
+    found = torch.func.vmap(gradient)(*map(torch.tensor, arrays))
+    expected = [twin(name)(*batch, [1, 0, 2])[1] for batch in zip(*arrays, strict=True)]
+    assert_close(found.numpy(), expected, np.float64, cancels=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "arrays", "expected"),
+    [
+        ("huber", ([0.0, 0, 0], [0.0, 0.5, 2]), [1, 1, 0]),
+        ("logloss", ([0.0, 1, 1], [0.0, 1, 0.5]), [1, 1, 4]),
+        ("logloss_sign", ([1.0, -1, 1, 1], [0.0, 0, 800, -800]), [0.25, 0.25, 0, 0]),
+    ],
+)
+@pytest.mark.parametrize("module", ["jax", "torch"])
+def test_second_derivatives(module, name, arrays, expected):
+    library, function = pytest.importorskip(module), partial(loss(name), reduction="sum")
+    if module == "jax":
+        found = library.jit(library.hessian(function, 1))(*map(np.array, arrays))
+    else:
+        y, p = map(library.tensor, arrays)
+        found = library.autograd.functional.hessian(partial(function, y), p)
+    assert_allclose(np.asarray(found), np.diag(expected), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_no_value_is_read(rng, name):
+    """Tensors on the meta device have no values, so a wait for a GPU would be an error here."""
+    torch = pytest.importorskip("torch")
+    arrays = [torch.tensor(array, device="meta") for array in sample(name, rng, (3, 2))]
+    assert all(result.is_meta for result in twin(name)(*arrays, w=[1, 0, 2]))

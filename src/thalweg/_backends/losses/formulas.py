@@ -61,14 +61,13 @@ def _logloss(xp: Any, delta: Array, y: Array, p: Array) -> Terms:
 
 
 def _logloss_sign(xp: Any, delta: Array, y: Array, z: Array) -> Terms:
+    # Each side is the whole smooth function, so every derivative is right at 0. With abs the first
+    # would be wrong there, and PyTorch's logaddexp has a NaN second derivative at large margins.
     margin = y * z
-
-    def slopes() -> Array:
-        right = margin > 0
-        e = xp.exp(xp.where(right, -margin, margin))
-        return -y * xp.where(right, e, 1.0) / (1 + e)
-
-    return xp.logaddexp(xp.zeros_like(delta), -margin), slopes
+    right = margin > 0
+    e = xp.exp(xp.where(right, -margin, margin))
+    terms = xp.log1p(e) - xp.where(right, 0.0, margin)
+    return terms, lambda: -y * xp.where(right, e, 1.0) / (1 + e)
 
 
 def _quantile_huber(xp: Any, delta: Array, y: Array, p: Array, tau: Array) -> Terms:

@@ -5,7 +5,6 @@ from math import nan, prod
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_lazy_array
 
 from ..._typing import Array
 from .arguments import Call
@@ -13,7 +12,7 @@ from .formulas import terms_of
 
 # Pairs of quantile_huber that are held at once: 1 MB per float32 temporary.
 _PAIRS = 2**18
-# A library that traces the blocks compiles each one, so it gets no more than this.
+# JAX traces the blocks and compiles each one, so it gets no more than this.
 _TRACED_BLOCKS = 8
 
 
@@ -85,7 +84,7 @@ def _pairwise(
     y, p, tau = arrays[0][..., None, :], arrays[1][..., None], arrays[2][..., None]
     w = None if w is None else w[..., None]
     width = max(1, _PAIRS // max(1, prod(call.shape)))
-    if is_lazy_array(p):
+    if call.space.library == "jax":
         width = max(width, -(-y.shape[-1] // _TRACED_BLOCKS))
 
     def over(start: int, stop: int) -> tuple[Array, Array]:
