@@ -48,7 +48,8 @@ class Space:
     blocked: ClassVar[bool] = False
 
     def __str__(self) -> str:
-        return self.library if self.is_numpy else f"{self.library} on {self.device}"
+        placed = not self.is_numpy and self.device is not None
+        return f"{self.library} on {self.device}" if placed else self.library
 
     @property
     def library(self) -> str:

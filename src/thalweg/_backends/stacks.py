@@ -47,18 +47,22 @@ class Stack:
 
     def sum_of_squares(self, weights: Floats) -> Floats:
         """Of weights[i] * C[i] @ C[i], for symmetric matrices."""
-        return self.flattened(self.size).gram(self._space.asarray(np.repeat(weights, self.size)))
+        repeated = self._space.xp.repeat(self._space.asarray(weights), self.size)
+        return self.flattened(self.size).gram(repeated)
 
     def first(self) -> Floats:
         return self._space.to_host(self._C[0, ...])
 
-    def diagonals(self) -> Floats:
-        return self._space.to_host(self._space.xp.linalg.diagonal(self._C))
-
-    def largest_images(self, W: Floats) -> Floats:
-        """The largest magnitude in each column of each W @ C[i]."""
+    def diagonals(self) -> tuple[Array, Space]:
+        """Their magnitudes, and where those are: n * d entries are too many to move."""
         xp = self._space.xp
-        return self._space.to_host(xp.max(xp.abs(self._space.asarray(W) @ self._C), axis=1))
+        return xp.abs(xp.linalg.diagonal(self._C)), self._space
+
+    def largest_images(self, W: Floats, factors: Floats) -> Floats:
+        """The largest magnitude in each W @ C[i] @ diag(factors), for positive factors."""
+        xp, move = self._space.xp, self._space.asarray
+        columns = xp.max(xp.abs(move(W) @ self._C), axis=1)
+        return self._space.to_host(xp.max(columns * move(factors), axis=1))
 
     def asymmetry(self, factors: Floats) -> Floats:
         """The sum of abs(C[i] - C[i].T) * outer(factors, factors) below the diagonal."""
@@ -79,8 +83,8 @@ class Stack:
         powers = xp.abs(xp.linalg.diagonal(shifted))
         roots = xp.sqrt(xp.where(powers > 0, powers, xp.ones_like(powers)))
         values = xp.linalg.eigvalsh(shifted / roots[:, :, None] / roots[:, None, :])
-        values, roots = self._space.to_host(values), self._space.to_host(roots)
-        return np.sum(np.log(np.where(values > 0, values, np.nan)) + 2 * np.log(roots), axis=1)
+        logs = xp.log(xp.where(values > 0, values, np.nan)) + 2 * xp.log(roots)
+        return self._space.to_host(xp.sum(logs, axis=1))
 
     def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
         xp, move = self._space.xp, self._space.asarray

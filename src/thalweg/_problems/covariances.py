@@ -46,17 +46,20 @@ class Covariances:
         self.weights = weights[self._positions] / weights.max()
         self.weights /= self.weights.sum()
 
-        diagonals = self._stack.diagonals()
-        largest = np.abs(diagonals).max(axis=0)
-        shares = np.abs(diagonals) / np.where(largest > 0, largest, 1)
-        traces = shares.mean(axis=1)
+        diagonals, place = self._stack.diagonals()
+        xp = place.xp
+        largest = xp.max(diagonals, axis=0)
+        traces = place.to_host(xp.mean(diagonals / xp.where(largest > 0, largest, 1.0), axis=1))
         self._require(traces > 0, "its diagonal is zero")
         self._factors = 1 / traces
         #: The weights under which the rescaled matrices have the caller's mean.
         self.sizes = self.weights * traces
-        basis, noise = self._span(diagonals)
+        scale, deviations = (
+            np.sqrt(place.to_host(xp.sum(place.asarray(shares[:, None]) * diagonals, axis=0)))
+            for shares in (self._factors / len(traces), self.weights)
+        )
+        basis, noise = self._span(scale)
         # Order and signs are judged in channels that have unit power under the caller's mean.
-        deviations = np.sqrt(np.sum(self.weights[:, None] * diagonals, axis=0))
         inverse_scale = np.where(basis.inverse_scale > 0, 1 / deviations, 0)
         self._basis = basis._replace(inverse_scale=inverse_scale)
         self._white = self._stack.congruence(self._basis.forward, self._factors)
@@ -80,15 +83,14 @@ class Covariances:
         basis = basis._replace(forward=Q.T, backward=Q, inverse_scale=basis.inverse_scale / unit)
         return basis, self._stack.congruence(unit * Q.T, self._factors)
 
-    def _span(self, diagonals: Floats) -> tuple[Basis, float]:
+    def _span(self, scale: Floats) -> tuple[Basis, float]:
         """The range of the mean matrix, and the eigenvalue under which a matrix is singular."""
         # Weights play no part here: a light matrix must be as regular as a heavy one.
-        n, d = diagonals.shape
+        n, d = len(self._factors), len(scale)
         mean = self._stack.sum(self._factors / n)
         if not np.isfinite(mean).all():
             self._refuse_nonfinite()
             raise OverflowError("the sum of the matrices in C overflows; rescale them")
-        scale = np.sqrt(np.sum(np.abs(diagonals) * (self._factors / n)[:, None], axis=0))
         inverse = np.where(scale > 0, 1 / scale, 0)
         correlation = (mean / 2 + mean.T / 2) * inverse * inverse[:, None]
         alone = (
@@ -109,7 +111,7 @@ class Covariances:
             inverse = np.where(scale > 0, inverse, 1 / scale.max())
             with serial_blas():
                 outside = (np.eye(d) - basis.backward @ basis.forward) * inverse[:, None]
-                leaks = (self._stack.largest_images(outside) * inverse).max(axis=1) * self._factors
+                leaks = self._stack.largest_images(outside, inverse) * self._factors
             self._require(leaks <= 4 * np.sqrt(n * d * (noise + EMPTY**2)), "it is indefinite")
         return basis, noise
 

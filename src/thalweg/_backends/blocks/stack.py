@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._typing import Floats, Indices
 from .. import memory, stacks
-from ..dispatch import HOST
+from ..dispatch import HOST, Space
 from ..stacks import Ratios, Stack
 from .array import Layout
 from .fused import operand
@@ -50,11 +50,11 @@ class BlockedStack(Stack):
         node, used = self._layout.view(_operate, "first", self._node), self._layout.lengths.values
         return self._layout.blocks.fetch(node, np.flatnonzero(used)[:1].tolist())[0]
 
-    def diagonals(self) -> Floats:
-        return self._each("diagonals")
+    def diagonals(self) -> tuple[Floats, Space]:
+        return self._layout.reduce(_diagonals, self._node, merge=np.concatenate)(), HOST
 
-    def largest_images(self, W: Floats) -> Floats:
-        return self._each("largest_images", W)
+    def largest_images(self, W: Floats, factors: Floats) -> Floats:
+        return self._each("largest_images", W, factors)
 
     def asymmetry(self, factors: Floats) -> Floats:
         return self._each("asymmetry", factors)
@@ -84,6 +84,10 @@ def _as_stack(block: Any) -> Stack:
 
 def _operate(name: str, stack: Stack, *args: Any) -> Any:
     return getattr(stack, name)(*map(operand, args))
+
+
+def _diagonals(stack: Stack) -> Floats:
+    return stack.diagonals()[0]
 
 
 def _first_nonfinite(stack: Stack, start: int) -> tuple[int, int, int, float] | None:
