@@ -3,6 +3,8 @@
 import tracemalloc
 from importlib import import_module
 
+import scipy.sparse as sp
+
 import thalweg as tw
 
 BACKENDS = ["numpy", "array_api", "cupy"]
@@ -16,9 +18,12 @@ def bind(backend, function, *arrays, **options):
     if backend == "cupy":
         try:
             cupy = import_module("cupy")
-            arrays = [cupy.asarray(array) for array in arrays]
-        except (ImportError, RuntimeError) as error:
-            raise NotImplementedError("no GPU") from error
+        except ImportError as error:
+            raise NotImplementedError("no CuPy") from error
+        if not cupy.cuda.is_available():
+            raise NotImplementedError("no GPU")
+        sparse = import_module("cupyx.scipy.sparse").csr_matrix
+        arrays = [(sparse if sp.issparse(array) else cupy.asarray)(array) for array in arrays]
 
     def call():
         with tw.use_backend("array_api" if backend == "array_api" else "auto"):

@@ -25,8 +25,6 @@ class _Lasso:
 
     def setup(self, problem, backend):
         X, y = PROBLEMS[problem]()
-        if sp.issparse(X) and backend == "cupy":
-            raise NotImplementedError("sparse X runs on the CPU only")
         self.size = X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes
         solver = self.solver(tw.lam_max(tw.lasso, X, y, fit_intercept=True))
         self.call = bind(backend, solver, X, y, fit_intercept=True)

@@ -51,8 +51,6 @@ class LeastSquares:
 
     def setup(self, solver, problem, backend):
         X, y = PROBLEMS[problem]()
-        if sp.issparse(X) and backend == "cupy":
-            raise NotImplementedError("sparse X runs on the CPU only")
         self.size = y.nbytes + (X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes)
         self.call = bind(backend, getattr(tw, solver), X, y, fit_intercept=True)
 

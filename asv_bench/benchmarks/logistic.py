@@ -35,8 +35,6 @@ class Logistic:
 
     def setup(self, name, problem, backend):
         X, y = PROBLEMS[problem]()
-        if sp.issparse(X) and backend == "cupy":
-            raise NotImplementedError("sparse X runs on the CPU only")
         self.size = X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes
         y = y > np.median(y)
         self.call = bind(backend, solver(name, X, y), X, y, fit_intercept=True)

@@ -31,8 +31,6 @@ class _Robust:
 
     def setup(self, problem, backend):
         X, y = with_outliers(*PROBLEMS[problem]())
-        if sp.issparse(X) and backend == "cupy":
-            raise NotImplementedError("sparse X runs on the CPU only")
         self.size = X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes
         solver = self.solver(tw.lam_max(tw.quantile_l1, X, y, fit_intercept=True) / 10)
         self.call = bind(backend, solver, X, y, fit_intercept=True)

@@ -69,6 +69,7 @@ def test_running_out_of_memory_leaves_the_library_usable(cupy, rng):
         return allocate(size)
 
     calls, failure = count(), -1
+    work()  # a first call may also allocate what CuPy keeps
     with cupy.cuda.using_allocator(allocator):
         expected = work()
     for failure in np.linspace(0, next(calls) - 1, 8).astype(int):  # noqa: B007

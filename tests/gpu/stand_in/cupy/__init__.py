@@ -24,7 +24,11 @@ _OWN = {
     f.__name__: f for f in (array, asarray, asnumpy, empty, ndarray, nonzero, reshape, RawKernel)
 }
 
-_standard = [n for n in array_api_strict.__all__ if callable(getattr(np, n, None)) and n != "bool"]
+_standard = [
+    name
+    for name in array_api_strict.__all__
+    if callable(getattr(np, name, None)) and name not in ("bool", "unstack", "vecdot")
+]
 _names = {name: on_device(getattr(np, name)) for name in _standard + _FUNCTIONS.split()}
 _names |= {name: getattr(np, name) for name in _TYPES.split()} | _OWN
 _names = {name: value for name, value in _names.items() if not name.startswith("_")}
