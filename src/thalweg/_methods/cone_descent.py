@@ -81,8 +81,9 @@ class ConeDescent:
         self._targets, self._gram, self._tol, self._max_iter = targets, gram, tol, max_iter
         self._design, self._space, k = targets.design, targets.design.matrix.space, len(C)
         self.name, self.W = "Gram active set", np.zeros(C.shape)
-        self._standing = Standing(np.zeros(k), np.zeros(k), np.zeros(k, bool))
-        self._feasible, self._floors = np.zeros(k, bool), np.zeros(k)
+        self._standing = Standing(targets.norms**2 / 2, np.zeros(k), np.zeros(k, bool))
+        self._floors = rounding_floor(targets.norms, targets.norms)
+        self._feasible = np.zeros(k, bool)  # whether the residual is the dual point
         self._stationary = np.zeros(k, bool)  # whether no correlation exceeds its rounding
         # The targets that are still open, with their residuals and correlations.
         self._open, self._R, self._C = np.arange(k), targets.Y, C
@@ -99,19 +100,21 @@ class ConeDescent:
 
     def iterate(self) -> Iterator[Standing]:
         design, cold = self._design, not self.W.any()
-        self._review(self.W, independent=cold)
-        if not len(self._open):
-            yield self._standing
-            return
         n, p = design.matrix.shape
         batch = self._gram is not None and min(n, p) <= MAX_BATCH_RANK
+        if not (batch and cold):
+            self._review(self.W, independent=cold)
+            if not len(self._open):
+                yield self._standing
+        if batch:
+            yield from self._gram_rounds(cold)
+        if not len(self._open):
+            return
         cone = Cone(design, np.flatnonzero(design.norms), self._gram)
         may_copy = 8 * n * p <= GRAM_BYTES
         # QR of all columns would fill in a sparse X.
         dense = may_copy or (n * p <= MAX_FILL * design.matrix.entries and cone.affordable)
-        if batch:
-            yield from self._gram_rounds(cold)
-        if len(self._open) and not (batch and dense):
+        if not (batch and dense):
             yield from self._working_sets(dense, cold)
         if np.count_nonzero(self.W[self._open], axis=1).max(initial=0) > MAX_BATCH_RANK:
             return
@@ -258,7 +261,10 @@ class ConeDescent:
         return np.maximum(gains - self._design.noise * norms * self._targets.norms[which], 0)
 
     def _close(self, done: Mask) -> None:
-        if done.any():
+        if done.all():
+            self._closed.append((self._open, self._R))
+            self._open = self._open[:0]
+        elif done.any():
             closed, rest = np.flatnonzero(done), np.flatnonzero(~done)
             self._closed.append((self._open[closed], self._take(self._R, closed)))
             self._open, self._R, self._C = (

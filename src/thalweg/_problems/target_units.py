@@ -44,11 +44,7 @@ class TargetUnits:
         if k > 1:
             on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
             memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
-        # Flattening makes each target contiguous.
-        Y = space.xp.reshape(data.y.T if data.y.ndim == 2 else data.y, (-1,))
-        Y = space.xp.reshape(
-            np.require(Y, requirements=["C", "A"]) if space.is_numpy else Y, (k, -1)
-        )
+        Y = space.contiguous(data.y.T if data.y.ndim == 2 else data.y[None, :])
         self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
         self._dropped = dropped_rows.spoil(self._units.survey)
         if self._dropped:
@@ -142,6 +138,9 @@ class TargetUnits:
         design, k = self.targets.design, len(W)
         if design.mean is None:
             return np.zeros(k), np.zeros(k)
+        if k == 1:
+            intercept, error = self._units.intercept(W[0], np.arange(W.shape[1]), spreads[0])
+            return np.array([intercept]), np.array([error])
         centre = design.matrix.shift + design.mean
         plain = self._means.sum(axis=1) - HOST.dots(W, centre)
         intercepts = (plain * self._y).astype(self._data.dtype).astype(np.float64)
