@@ -220,3 +220,13 @@ def test_extreme_quantile_among_wild_outliers(seed):
     rng = np.random.default_rng(seed)
     X, y = categories(rng, 2500, [30])
     solved(X, y + 1e9 * (rng.random(2500) < 0.03), 0.0, quantile=1 - 1e-6, fit_intercept=True)
+
+
+@pytest.mark.parametrize(("n", "p"), [(60, 400), (1500, 200)])
+@pytest.mark.parametrize(("lam", "outliers"), [(1e-9, 0.0), (1e-3, 0.0), (0.01, 0.0), (0.05, 0.05)])
+def test_a_sparse_signal_without_noise_is_recovered(rng, n, p, lam, outliers):
+    X, coef = rng.normal(size=(n, p)), np.r_[1.5, -2, 0.7, np.zeros(p - 3)]
+    y = X @ coef + 10 * (np.arange(n) < outliers * n)
+    fit = solved(X, y, lam, fit_intercept=True)
+    assert lam > 0.01 or np.allclose(fit.coef, coef, rtol=1e-9, atol=0)
+    assert fit.n_iter < 20

@@ -6,6 +6,7 @@ from robust_checks import QuantileJudge, problem
 from scipy.optimize import linprog
 
 import thalweg as tw
+from thalweg._methods import vertex_search
 
 
 @pytest.mark.parametrize("shape", [(80, 5), (30, 100), (9000, 20)])
@@ -85,3 +86,28 @@ def test_lam_max_is_zero_if_ties_absorb_every_pull(rng, outliers):
 def test_a_path_has_one_quantile():
     with pytest.raises(ValueError, match="one number"):
         tw.quantile_l1_path([[1.0]], [1.0], quantile=[0.2, 0.8])
+
+
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("quantile", [0.3, 0.6])
+def test_lam_max_with_weighted_ties(rng, monkeypatch, copied, quantile):
+    if not copied:
+        monkeypatch.setattr("thalweg._methods.quantile_lam_max.TIES_ENTRIES", 0)
+    (X, y), copies = problem(rng, 900, 6), rng.integers(0, 3, 900)
+    y, options = np.round(y / 4), {"quantile": quantile, "fit_intercept": True}
+    top = tw.lam_max(tw.quantile_l1, X, y, sample_weight=copies, **options)
+    expected = least_level(X.repeat(copies, axis=0), y.repeat(copies), quantile, np.ones(6))
+    assert top == pytest.approx(expected, rel=1e-8)
+
+
+def test_close_fits_start_from_the_trend_of_the_last_two(backend, rng, monkeypatch):
+    (X, y), levels, calls = problem(rng, 20_000, 4), np.linspace(0.4, 0.5, 11), []
+    arrays, approach = (backend.array(X), backend.array(y)), vertex_search.approach
+    monkeypatch.setattr(
+        vertex_search, "approach", lambda *a, **k: calls.append(1) or approach(*a, **k)
+    )
+    fan = tw.quantile_l1(*arrays, 0.0, quantile=levels, fit_intercept=True)
+    assert fan.converged
+    assert len(calls) <= 6  # a sample and all rows, for the first three
+    last = tw.quantile_l1(X, y, 0.0, quantile=0.5, fit_intercept=True)
+    np.testing.assert_allclose(backend.numpy(fan.coef)[:, -1], last.coef, rtol=1e-9)

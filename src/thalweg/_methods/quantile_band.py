@@ -39,6 +39,7 @@ class Band:
         self._random = np.random.default_rng(0)
         self._least = PERTURBATION * loss.typical_residual()  # a size for rows where y is zero
         self.basis: Indices = np.empty(0, np.intp)  #: the rows that define the latest vertex
+        self._last = self.basis, np.empty(0)  # the rows of the last solve, and their ties' noise
         self.zero = 0.0  #: the rounding error of a residual there
         self.shrinkage = 1.0  #: the factor that brings its dual point into the box
 
@@ -65,8 +66,14 @@ class Band:
             rows = np.sort(rows[np.argpartition(keys, count)[:count]])
         return np.union1d(kept, rows) if len(kept) else rows
 
-    def solve(self, rows: Indices, columns: Indices, penalty: Floats, stalls: int) -> None:
-        """Move to the optimal vertex of the relaxation to these rows and columns."""
+    def solve(
+        self, rows: Indices, columns: Indices, penalty: Floats, stalls: int, again: bool
+    ) -> None:
+        """Move to the optimal vertex of the relaxation to these rows and columns.
+
+        `again` says that the last solve ended where it began. The same rows then keep the same
+        perturbation, or else each round would ask for other columns.
+        """
         loss, design, q = self._loss, self._loss.design, self.quantile
         space, m, k = loss.space, len(rows), len(columns)
         advice = "raise lam, or leave fewer coefficients unpenalised"
@@ -101,11 +108,21 @@ class Band:
         preferred[np.searchsorted(rows, self.basis)] = True
         sizes = np.append(np.abs(y), 0.0) + np.abs(w).sum() + self._least
         above = np.append(u > s * (q - 0.5), True)
-        perturbed, noise = self._perturbed(residual, above, sizes, PERTURBATION / FINER**stalls)
+        share, penalised = PERTURBATION / FINER**stalls, bool((lam * w).any())
+        perturbed, noise = self._perturbed(residual, above, sizes, share, penalised)
+        if again and not stalls and np.array_equal(rows, self._last[0]):
+            perturbed = np.where(np.abs(residual) <= noise, self._last[1], perturbed)
+        self._last = (
+            rows,
+            np.where(np.abs(residual) <= noise, perturbed, np.sign(perturbed) * noise),
+        )
+        # The last basis is left unperturbed, unless some of it would stay outside as exact ties.
+        if len(self.basis) <= np.count_nonzero((w != 0) | (lam == 0)):
+            perturbed[preferred] = 0
         step, gains, dual, basic = _kernels.simplex.solve(
             A,
             residual,
-            np.where(preferred, 0, perturbed),
+            perturbed,
             np.concatenate([s * (q - 1), [0.0], -lam]),
             np.concatenate([s * q, [mass], lam]),
             w,
@@ -150,13 +167,15 @@ class Band:
         return A, scales
 
     def _perturbed(
-        self, residual: Floats, above: Mask, terms: Floats, share: float
+        self, residual: Floats, above: Mask, terms: Floats, share: float, penalised: bool
     ) -> tuple[Floats, float]:
         """The residual with each tie broken toward the side of its dual value, and by how much."""
         sizes = np.abs(residual)
         real = sizes > ZERO_EPS * EPS * terms
         typical = np.sort(sizes[real] if real[:-1].any() else sizes)
         noise = share * (float(typical[(len(typical) - 1) // 2]) or 1.0)
+        if penalised:  # an exact fit is not yet optimal, and rounding must not steer its pivots
+            noise = max(noise, share * float(np.median(terms)) * (not real[:-1].any()))
         sides = np.where(np.where(sizes > noise, residual > 0, above), 1.0, -1.0)
         return sides * (sizes + noise * self._random.uniform(1, 2, len(sizes))), noise
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from .._backends.dispatch import HOST
 from .._backends.matrices import weighted
-from .._typing import Array, Floats
+from .._typing import Array, Floats, Mask
 from .design import Design
 from .quantile_band import WHOLE, Band
 from .quantile_loss import MIN_SPARE, STEP_ENTRIES, QuantileLoss
 from .quantile_smoothing import approach, approach_from_inside
+from .quantile_trail import Trail
 from .smoothed_loss import ROUNDINGS
 
 # A sample that is solved first has at least this many rows for each column, and so many in all.
@@ -23,6 +24,12 @@ MIN_STRIDE = 6
 NOISE_NORMS = 3
 # The last vertex is near enough for a band if no penalty has changed by more than this share.
 NEARBY = 0.02
+# A start that leaves m rows on the wrong side has nearly all of them among this many times m.
+BAND_PER_MISS = 6
+# Newton steps from there begin with this many times m inliers.
+INLIERS_PER_MISS = 4
+# The objective stands still if it falls by less than this share, which a wide basis can round off.
+STILL = 1e-10
 # Rounds without a better bound on either side before the solve is given up.
 PATIENCE = 4
 
@@ -47,11 +54,14 @@ class VertexSearch:
     dual: Array
 
     def __init__(self, design: Design, y: Array, quantile: float, tol: float) -> None:
-        self.loss, self._tol = QuantileLoss(design, y, 0.5, quantile - 0.5), tol
+        self.loss, self.tol = QuantileLoss(design, y, 0.5, quantile - 0.5), tol
         self.band = Band(self.loss, quantile)
         self._sample: QuantileLoss | None = None
         self._warm = False  # whether the present point is likely to be near the answer
         self._penalty = np.zeros_like(self.loss.coef)  # of the last solve
+        self._cold_inliers = float(self.loss.count)  # that Newton steps need without a near start
+        self._trail = Trail(self.loss)
+        self._place: float | None = None  # of the last solve on that trail
         self.method = "simplex"
 
     @property
@@ -69,7 +79,7 @@ class VertexSearch:
         before = self._vertex(penalty).objective
         loss.recentre(coef)
         self._warm, loss.correlated = self._vertex(penalty).objective < before, False
-        self.band.basis = self.band.basis[:0]
+        self.band.basis, self._place = self.band.basis[:0], None
         if not self._warm:
             loss.recentre(zeros)
 
@@ -84,17 +94,25 @@ class VertexSearch:
             yield 0.0, 0.0, True
             return
         growth, idle, kept, at_vertex = 1, 0, band.basis, False
+        tried = kept[:0]
         while idle < PATIENCE:
             size = int(np.count_nonzero(loss.coef))
             rows = band.choose(kept, growth * loss.band_size(size))
-            columns = loss.working_columns(penalty, self._spare(size, len(rows)) << idle)
-            band.solve(rows, columns, penalty, idle)
+            spare = self._spare(max(size, len(tried)), len(rows)) << idle
+            columns = loss.working_columns(penalty, spare)
+            columns = np.union1d(tried, columns) if len(tried) else columns
+            band.solve(rows, columns, penalty, idle, again=len(tried) > 0)
             vertex, strays = self._vertex(penalty), band.strays(rows)
             bound, factor = self._bound(penalty)
 
             rounding = self.rounding()
             gain = max(self.best.objective - vertex.objective, bound - self.bound)
-            idle = 0 if gain > rounding else idle + 1
+            # At a vertex with ties, columns of zero coefficient hold the dual point in place.
+            # To drop them while the objective stands still would let the rounds cycle.
+            stuck = not vertex.objective < (1 - STILL) * self.best.objective - rounding
+            tried = columns if stuck and (len(tried) or not len(strays)) else kept[:0]
+            waiting = len(tried) and np.delete(self._violated(penalty), columns).any()
+            idle = 0 if gain > rounding or waiting else idle + 1
             if bound >= self.bound:
                 self.bound, self.dual = bound, loss.dual if factor == 1 else factor * loss.dual
             # If the band was too narrow to hold the fit, its vertex says little. Beside a wild
@@ -105,7 +123,7 @@ class VertexSearch:
                 self.best, at_vertex = vertex, True
             # The optimal vertex is worth the last few rounds, as tables are compared with it.
             optimal = (
-                factor == band.shrinkage > 1 - self._tol and not len(strays)
+                factor == band.shrinkage > 1 - self.tol and not len(strays)
             ) or self.best.objective <= ROUNDINGS * rounding
             done = at_vertex and self._close(self.best) and (optimal or idle > 1)
             yield self.best.objective, self._gap(self.best), done
@@ -143,18 +161,20 @@ class VertexSearch:
         return abs(vertex.objective - self.bound) + self.rounding()
 
     def _close(self, vertex: Vertex) -> bool:
-        return self._gap(vertex) <= self._tol * vertex.objective + ROUNDINGS * self.rounding()
+        return self._gap(vertex) <= self.tol * vertex.objective + ROUNDINGS * self.rounding()
 
     def _vertex(self, penalty: Floats) -> Vertex:
         loss, support = self.loss, np.flatnonzero(self.loss.coef)
         objective = self.value(loss.residual) + dot(penalty[support], np.abs(loss.coef[support]))
         return Vertex(loss.coef, loss.intercept, loss.residual, objective)
 
+    def _violated(self, penalty: Floats) -> Mask:
+        return np.abs(self.loss.correlation) > penalty + self.slack()
+
     def _bound(self, penalty: Floats) -> tuple[float, float]:
         """The dual value once the dual point is scaled to be feasible, and the factor."""
         loss, design = self.loss, self.loss.design
-        pull = np.abs(loss.correlation)
-        over = pull > penalty + self.slack()
+        pull, over = np.abs(loss.correlation), self._violated(penalty)
         factor = float(np.min(penalty[over] / pull[over], initial=self.band.shrinkage))
         if not abs(loss.imbalance) <= design.noise * design.total:
             factor = 0.0
@@ -167,6 +187,12 @@ class VertexSearch:
     def _prepare(self, penalty: Floats) -> None:
         """Come near enough to the answer for a band of rows to hold it, and set a dual point."""
         loss, before, self._penalty = self.loss, self._penalty, penalty
+        # In one series either the quantile changes or the penalty does.
+        last, self._place = self._place, self.quantile + float(penalty[np.isfinite(penalty)].sum())
+        if last is None:
+            self._trail.clear()
+        else:
+            self._trail.add(last)
         if self._warm and loss.correlated and np.allclose(penalty, before, NEARBY, 0):
             return
         size = int(np.count_nonzero((penalty == 0) | (loss.coef != 0)))
@@ -174,15 +200,20 @@ class VertexSearch:
         if band >= WHOLE * loss.count:
             if not (self._warm or len(self.band.basis)):
                 loss.recentre(loss.coef)
-            if not loss.correlated:  # at a width of almost zero
-                loss.width = math.ulp(0.0) ** 0.5
-                loss.linearise()
+            if not loss.correlated:
+                self._take_sides()
             return
         self.method, self.band.basis = "smoothing and simplex", self.band.basis[:0]
         loss.widen_by_leverage()
         tied = False
         # At a vertex with many ties, the residuals say nothing of the width that is needed.
-        if self._warm and not loss.tied:
+        most = 0 if loss.tied else self._cold_inliers / INLIERS_PER_MISS
+        if (misses := self._trail.advance(self._place, penalty, most)) is not None:
+            if BAND_PER_MISS * misses <= band:
+                self._take_sides()
+                return
+            loss.set_width(band if self._warm else max(INLIERS_PER_MISS * misses, band))
+        elif self._warm and not loss.tied:
             loss.set_width(band)
         else:
             tied = self._start_cold(penalty)
@@ -193,6 +224,11 @@ class VertexSearch:
             loss.linearise()
         else:
             self._go_inside(penalty)
+
+    def _take_sides(self) -> None:
+        """Set the dual point that goes with a width of almost zero."""
+        self.loss.width, self.loss.guess = math.ulp(0.0) ** 0.5, None
+        self.loss.linearise()
 
     def _start_cold(self, penalty: Floats) -> bool:
         """Set a point and a width, from a sample if there are rows to spare. Say if it had ties."""
@@ -215,7 +251,8 @@ class VertexSearch:
         doubt = math.sqrt(size / part.count)
         approach(part, penalty * (part.design.total / loss.design.total), 3 * doubt * part.count)
         loss.move_to(part.coef, part.intercept)
-        loss.set_width(1.5 * doubt * loss.count)
+        self._cold_inliers = 1.5 * doubt * loss.count
+        loss.set_width(self._cold_inliers)
         loss.width = part.width if part.tied else loss.width
         return part.tied
 
