@@ -6,6 +6,7 @@ sets. Those left unproven go on with a copy of the columns if X is small, and th
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -174,10 +175,10 @@ class ConeDescent:
         self.name = "QR active set"
         for _ in self._while_useful(CONE_ROUNDS):
             step = cone.resolve if self._stationary[self._open].any() else cone.improve
-            yield self._round(lambda W: step(W, self._C, self._norms()))  # noqa: B023
+            yield self._round(partial(step, C=self._C, residual_norms=self._norms()))
             for _ in range(POLISHING_ROUNDS):
                 if not self._stationary[self._open].all():
-                    yield self._round(lambda W: cone.polish(W, self._C))
+                    yield self._round(partial(cone.polish, C=self._C))
 
     def _while_useful(self, patience: int) -> Iterator[None]:
         """Go on until all targets are proven, or so many rounds have lowered no objective."""
