@@ -107,7 +107,7 @@ def test_a_class_with_a_huge_weight(rng, solver):
     X, y = documents(rng, 150, 400)
     options = {"sample_weight": np.where(y > 0, 1, 1e6)}
     options["penalty_weights"] = 10.0 ** rng.integers(-4, 5, 400)
-    check_fit(solver(X, y, 1.0, max_iter=80, **options), X, y, **options)
+    check_fit(solver(X, y, 1.0, max_iter=62, **options), X, y, **options)
 
 
 @SOLVERS

@@ -15,7 +15,7 @@ from .lasso_descent import CONTINUATION, INNER_SHARE, MATRIX_FREE_PATIENCE, PATI
 from .line_search import Line, search
 from .logistic_dual import Certificate, Certifier, Dual, Penalty, admissible, examine
 from .separation import separable
-from .working_set import MAX_GROWTH, WorkingSet
+from .working_set import MAX_GROWTH, MIN_SPARE, WorkingSet
 
 # Far from the answer, the inner solve stops at this share of the worst violation.
 FORCING = 0.1
@@ -29,6 +29,9 @@ VIEW_PASSES = 4
 EARLY_GAIN = 0.03
 # A sparse or small set may grow by this multiple of its support, to need fewer models.
 GROWTH, SMALL_SET = 2.0, 200
+# Continuation keeps the set small and its model regular. That saves nothing if the first set holds
+# every column, or if a dense X has this many rows for each.
+TALL = 20
 # A step is refused if rounding would put an error this large into the z that matter...
 WILD_ERROR = 1e-4
 # ...and z is computed afresh once its error is this many times what that would leave.
@@ -145,7 +148,9 @@ class LogisticNewton:
             yield current
             return
         self._prepare(penalty)
-        level = min(current.level, 1 / EPS) if self._on_path else 1.0
+        (n, p), dense = self.design.matrix.shape, not self.design.matrix.take_copies
+        staged = self._on_path and p > max(MIN_SPARE, dense * n / TALL)
+        level = min(current.level, 1 / EPS) if staged else 1.0
         self._on_path = True
         best, gain, idle, drifts = current.gap, current.objective, 0, 0
         settled = min(max(tol, SETTLED_GAIN[0]), SETTLED_GAIN[1])
