@@ -230,3 +230,11 @@ def test_a_sparse_signal_without_noise_is_recovered(rng, n, p, lam, outliers):
     fit = solved(X, y, lam, fit_intercept=True)
     assert lam > 0.01 or np.allclose(fit.coef, coef, rtol=1e-9, atol=0)
     assert fit.n_iter < 20
+
+
+@pytest.mark.parametrize("n", [500_000, 1_500_000])
+def test_refuses_too_many_free_columns_before_any_work(n):
+    rows = np.arange(n)
+    X = sp.csr_array((np.ones(n), (rows, rows % 400_000)))
+    with pytest.raises(MemoryError, match="a vertex of 400000 columns"):
+        tw.quantile_l1(X, rows % 7, 0.0)

@@ -122,6 +122,10 @@ class Space:
         """The product of two contiguous float64 vectors, on the host."""
         return _kernels.dense.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
 
+    def sum(self, a: Array) -> float:
+        """The sum of a vector, on the host. NumPy's method is quicker to call than its function."""
+        return float(a.sum() if self.xp is np else self.xp.sum(a))
+
     def dots(self, A: Array, B: Array) -> NDArray[np.float64]:
         """On the host: each row of A times the same row of B, or times the vector B."""
         if self.xp is np:  # unlike vecdot, einsum starts no BLAS threads

@@ -50,6 +50,7 @@ class Estimate(NamedTuple):
     residual: Array
     scale: float
     objective: float
+    rounding: float  #: of the objective
 
 
 class HuberDescent:
@@ -81,15 +82,12 @@ class HuberDescent:
         value = limit * s.sizes + dot(self._ridge * coef, coef) / 2
         if scale:
             value += (scale * (total - limit * (limit * s.outliers)) + s.squares / scale) / 2
-        return Estimate(coef, intercept, residual, scale, value)
-
-    def rounding(self) -> float:
         # The loss is never steeper than `limit`, and its mean slope at the best scale is under 1.
-        slope = min(self.loss.limit, 1.0) if self.best.scale else self.loss.limit
-        return self.loss.rounding(*self.best[:2]) * slope
+        rounding = self.loss.rounding(coef, intercept) * (min(limit, 1.0) if scale else limit)
+        return Estimate(coef, intercept, residual, scale, value, rounding)
 
     def gap(self) -> float:
-        return abs(self.best.objective - self.bound) + self.rounding()
+        return abs(self.best.objective - self.bound) + self.best.rounding
 
     def iterate(self) -> Iterator[tuple[float, float, bool]]:
         """The best objective, its gap and whether that suffices, after each step."""
@@ -204,7 +202,7 @@ class HuberDescent:
         if scale and (self._inside or not current.objective < self.best.objective):
             kinked = self.estimate(*current[:3], 0.0)
             current = kinked if kinked.objective <= current.objective else current
-        if current.objective <= self.best.objective + self.rounding():
+        if current.objective <= self.best.objective + self.best.rounding:
             self.best = current
         return current
 
@@ -215,11 +213,11 @@ class HuberDescent:
         return ZERO_EPS * EPS * (self._typical + fit)
 
     def _close(self) -> bool:
-        return self.gap() <= self._tol * self.best.objective + ROUNDINGS * self.rounding()
+        return self.gap() <= self._tol * self.best.objective + ROUNDINGS * self.best.rounding
 
     def _finish(self) -> bool:
         """Settle the scale on a fresh residual, and say whether the gap still suffices."""
-        coef, intercept, _, scale, _ = before = self.best
+        coef, intercept, _, scale, *_ = before = self.best
         residual = self.loss.residual_at(coef, intercept)
         scale = best_scale(self.loss, residual, scale)
         if self._inside or scale < self._negligible():

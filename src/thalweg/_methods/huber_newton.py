@@ -64,7 +64,7 @@ class HuberNewton:
         clipped = dual if weights is None else dual / space.xp.where(weights > 0, weights, 1.0)
         system.factor(loss.curvature, width * ridge, clipped, loss.damping, update=True)
         pull = loss.design.matrix.rmatvec(dual) - ridge * loss.coef
-        lift = 0.0 if loss.design.mean is None else float(space.xp.sum(dual))
+        lift = 0.0 if loss.design.mean is None else space.sum(dual)
         centred = system.centred(pull, lift)
         force = (space.dot(dual, clipped) - loss.design.total) / 2  # on the width
         step, rise = system.respond(width * centred, width * lift)
@@ -72,7 +72,7 @@ class HuberNewton:
         # The others give way to a unit of width by `yielded`, which takes from its curvature.
         heavy = loss.curvature * clipped
         squares = space.dot(heavy, clipped)
-        mass = 0.0 if loss.design.mean is None else float(space.xp.sum(heavy))
+        mass = 0.0 if loss.design.mean is None else space.sum(heavy)
         yielded, sunk = system.respond(system.products, mass)
         left = squares - dot(system.products, yielded) - mass * mass / system.model.total
         push = force - dot(centred, yielded) - lift * mass / system.model.total

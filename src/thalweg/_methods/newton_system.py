@@ -65,7 +65,7 @@ class ColumnSystem:
         with_gram = self.method == "Cholesky"
         update &= with_gram and full.matrix.gram_passes > UPDATE_PASSES
         matrix, weights, vector = _compact(full.matrix, curvature, vector)
-        total = float(space.xp.sum(weights)) or EMPTY * full.total
+        total = space.sum(weights) or EMPTY * full.total
         measure = matrix.moments_with_gram if with_gram and not update else matrix.moments
         self.products, sums, squares, gram = measure(vector, weights)
         mean, variation = None, squares
@@ -78,8 +78,8 @@ class ColumnSystem:
         gram = self._updated_gram() if update else gram
         # A column with no inliers of its own is lent some of the curvature that it would usually
         # have, or else its step would be so long that it left no length for the others.
-        lent = damping**0.25 * full.reach**2 * (total / full.total)
-        floor = np.where(variation <= EMPTY * squares, lent, 0)
+        lent = full.reach**2 * (damping**0.25 * total / full.total)
+        floor = lent * (variation <= EMPTY * squares)
         least = damping * QR_RELIEF if self.method == "QR" else damping
         return None if gram is None else self.model._centre_gram(gram, 0), least * squares + floor
 
@@ -228,7 +228,7 @@ class RowSystem:
 
 def cholesky_inverse(matrix: Floats, diagonal: Floats) -> Inverse:
     """The inverse of matrix + diag(diagonal). `matrix` is overwritten."""
-    np.fill_diagonal(matrix, matrix.diagonal() + diagonal)
+    matrix.flat[:: len(matrix) + 1] += diagonal
     return _kernels.factor.Cholesky(matrix).solve
 
 

@@ -31,6 +31,12 @@ BYTES_PER_ENTRY = 24
 WHOLE = 2 / 3
 
 
+def require_room(rows: int, columns: int) -> None:
+    """Refuse a band that the host cannot hold."""
+    advice = "raise lam, or leave fewer coefficients unpenalised"
+    memory.require(BYTES_PER_ENTRY * rows * columns, f"a vertex of {columns} columns", advice)
+
+
 class Band:
     """Moves `loss` from vertex to vertex."""
 
@@ -76,8 +82,7 @@ class Band:
         """
         loss, design, q = self._loss, self._loss.design, self.quantile
         space, m, k = loss.space, len(rows), len(columns)
-        advice = "raise lam, or leave fewer coefficients unpenalised"
-        memory.require(BYTES_PER_ENTRY * m * k, f"a vertex of {k} columns", advice)
+        require_room(m, k)
         whole = m == design.matrix.shape[0]
         part = design.matrix if whole else design.matrix.take_rows(space.asarray(rows))
         r, u, y = (clipping.gather(space, v, rows) for v in (loss.residual, loss.dual, loss.y))

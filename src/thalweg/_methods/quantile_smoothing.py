@@ -9,6 +9,7 @@ from .._backends.dispatch import HOST
 from .._typing import Floats
 from .interior_point import InteriorPoint
 from .newton_system import ColumnSystem, cholesky_inverse
+from .quantile_band import require_room
 from .quantile_loss import MIN_SPARE, QuantileLoss
 from .smoothed_loss import SHORT, SmoothedLoss
 
@@ -81,6 +82,7 @@ def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
     """Come close by the interior-point method, which takes longer but is never thrown off."""
     spare = 4 * max(MIN_SPARE, int(np.count_nonzero(loss.coef)) // 4)
     columns, p = loss.working_columns(penalty, spare), len(penalty)
+    require_room(len(columns), len(columns))
     design = loss.design if len(columns) == p else loss.design.take(columns)
     # Only the side of an outlier matters, but its size would set that of the first steps.
     xp, wild = loss.space.xp, WILD * SmoothedLoss(design, loss.y, loss.limit).typical_residual()
@@ -108,6 +110,7 @@ def _newton_step(loss: QuantileLoss, penalty: Floats) -> tuple[float, float]:
     """A proximal step. Returns how far it meant to move the inliers, in widths, and its length."""
     width, p = loss.width, len(penalty)
     columns = loss.working_columns(penalty, max(MIN_SPARE, int(np.count_nonzero(loss.coef))))
+    require_room(len(columns), len(columns))  # for the Gram matrix and its factor
     system = ColumnSystem(
         loss.design if len(columns) == p else loss.design.take(columns), "Cholesky"
     )

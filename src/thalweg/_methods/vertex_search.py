@@ -10,7 +10,7 @@ from .._backends.dispatch import HOST
 from .._backends.matrices import weighted
 from .._typing import Array, Floats, Mask
 from .design import Design
-from .quantile_band import WHOLE, Band
+from .quantile_band import WHOLE, Band, require_room
 from .quantile_loss import MIN_SPARE, STEP_ENTRIES, QuantileLoss
 from .quantile_smoothing import approach, approach_from_inside
 from .quantile_trail import Trail
@@ -96,7 +96,7 @@ class VertexSearch:
         growth, idle, kept, at_vertex = 1, 0, band.basis, False
         tried = kept[:0]
         while idle < PATIENCE:
-            size = int(np.count_nonzero(loss.coef))
+            size = int(np.count_nonzero((penalty == 0) | (loss.coef != 0)))
             rows = band.choose(kept, growth * loss.band_size(size))
             spare = self._spare(max(size, len(tried)), len(rows)) << idle
             columns = loss.working_columns(penalty, spare)
@@ -197,6 +197,7 @@ class VertexSearch:
             return
         size = int(np.count_nonzero((penalty == 0) | (loss.coef != 0)))
         band = loss.band_size(size if self._warm else size + MIN_SPARE)
+        require_room(min(band, loss.count), size)
         if band >= WHOLE * loss.count:
             if not (self._warm or len(self.band.basis)):
                 loss.recentre(loss.coef)

@@ -143,7 +143,7 @@ class _ScaledHuber:
             descent.loss, *best[:3], spread, self._columns
         )
         objective = descent.estimate(w, best.intercept, residual, best.scale).objective
-        gap = abs(objective - descent.bound) + descent.rounding()
+        gap = abs(objective - descent.bound) + best.rounding
         fields = {"scale": best.scale * self._units.y}
         return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
 
