@@ -223,6 +223,21 @@ def test_a_fold_whose_score_is_undefined_is_left_out():
     assert np.isfinite(model.scores_[True][1:]).all()
 
 
+@pytest.mark.parametrize("ratio", [0, 1])
+@pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
+def test_warm_paths_reach_the_cold_optimum_in_fewer_steps(ratio, storage, rng):
+    A = storage(rng.normal(size=(40, 120)) * (rng.random((40, 120)) < 0.3))
+    y, train, Cs = np.arange(40) % 2, np.arange(30), [1e4, 1, 10, 1e3, 1e3, 100, 1e5]
+    options = {"l1_ratios": [ratio], "use_legacy_attributes": False}
+    model = LogisticRegressionCV(Cs=Cs, cv=[(train, np.arange(30, 40))], **options).fit(A, y)
+    for C, w in zip(Cs, model.coefs_paths_[0, 0, :, 0], strict=True):
+        cold = LogisticRegression(C=C, l1_ratio=ratio).fit(A[train], y[train])
+        loss = np.logaddexp(0, (1 - 2 * y[train]) * (A[train] @ w[:-1] + w[-1])).sum()
+        penalty = np.abs(w[:-1]).sum() if ratio else w[:-1] @ w[:-1] / 2
+        assert loss + penalty / C == pytest.approx(cold.result_.objective, rel=2e-8)
+    assert model.n_iter_[0, 0, -1] <= cold.n_iter_[0] / 2
+
+
 RARE = np.arange(120) == 5
 AWKWARD = {
     "epoch seconds": (X * [1, 1e3, 1e-3] + [0, 1.7e9, 0], Y + 1e6),

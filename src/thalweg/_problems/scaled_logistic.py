@@ -29,6 +29,8 @@ SWEEP_PASSES = 30
 TALL = 20
 # Terms of X @ coef that are typically this large would cost the objective too many digits.
 CANCELLATION = 1e4
+# When lam falls by this factor, a path's next start is worth the two passes that predict it.
+LONG_STEP = 2
 
 SEPARABLE = (
     "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
@@ -68,6 +70,8 @@ class ScaledLogistic:
         self._factors, self._empty = factors, self._design.norms == 0
         self._free = (factors == 0) & ~self._empty
         self._fitted_free = self._swept = self._started = False
+        self._trail: list[tuple[float, Floats, float]] = []  # lam, coef and offset of past solves
+        self._lam, self._steps = 0.0, 0
 
     @property
     def method(self) -> str:
@@ -116,11 +120,29 @@ class ScaledLogistic:
     def iterate(self, lam: float) -> Iterator[Step]:
         self._penalty = self._penalty_at(lam)
         newton, unit = self._newton, self._units.weight
+        self._extrapolate(lam)
         for certificate in self._certificates(self._penalty):
-            self._certificate = certificate
+            self._certificate, self._steps = certificate, self._steps + 1
             objective, gap, converged = certificate[:3]
             cause = SEPARABLE if newton.separable else UNDECIDED if newton.undecided else None
             yield Step(objective * unit, gap * unit, converged and cause is None, cause)
+
+    def _extrapolate(self, lam: float) -> None:
+        """Follow the last two solutions. Near separation, a path is a straight line in log lam."""
+        newton, steps, self._steps = self._newton, self._steps, 0
+        if steps:
+            self._trail = [*self._trail[-1:], (self._lam, newton.coef.copy(), newton.offset)]
+        self._lam = lam
+        if steps < 2 or len(self._trail) < 2 or newton.separable:
+            return
+        (first, v, a), (second, w, b) = self._trail
+        if first > second >= LONG_STEP * lam > 0:
+            t = math.log(second / lam) / math.log(first / second)
+            coef = w + t * (w - v)
+            if self._l1:  # columns leave at zero
+                coef[(coef * w <= 0) & ~self._free] = 0
+            if newton.jump(coef, b + t * (b - a), self._penalty):
+                newton.observe(None)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
         newton, X = self._newton, self._design.matrix
