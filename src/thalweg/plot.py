@@ -88,7 +88,7 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
     ax.axvline(chosen, color="0.3", linestyle="--", linewidth=1, label=f"{name} = {chosen:.3g}")
     _penalty_axis(ax, grid, name, falling=name == "alpha")
     ax.set_ylabel(f"{measure} on test folds")
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax
 
 
@@ -134,7 +134,7 @@ def convergence(
     if x == "iteration":
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set(xlabel=step if x == "iteration" else x, ylabel=measure, yscale="log")
-    ax.legend(frameon=False)
+    ax.legend(edgecolor="none", framealpha=0.9)
     return ax
 
 
@@ -244,7 +244,7 @@ def _named_lines(
         label = re.sub("^_", " _", str(names[j]).replace("$", r"\$"))
         ax.plot(x, coefs[:, j], marker=marker, label=label)
     if len(columns):
-        ax.legend(frameon=False, fontsize="small", ncols=1 + (len(columns) > 5))
+        ax.legend(edgecolor="none", framealpha=0.9, fontsize="small", labelspacing=0.25)
 
 
 def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:
