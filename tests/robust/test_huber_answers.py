@@ -206,3 +206,12 @@ def test_sweeps_over_sparse_rows(level, rng, monkeypatch, lam, positive, plain):
     fit = solved((sp.csr_array if plain else sp.csc_array)(X), y, lam, **options)
     assert (fit.method, fit.scale > 0) == ("coordinate ascent (Cython sparse)", positive)
     np.testing.assert_allclose(fit.coef, factored.coef, atol=1e-3)
+
+
+def test_sweeps_that_diverge_leave_no_false_bound(rng, monkeypatch):
+    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.huber_descent.CUBE_PER_ENTRY", 1e-9)
+    monkeypatch.setattr("thalweg._methods.huber_sweeps.SCALE_SHARE", 1e30)
+    X, y = problem(rng, 20, 40, density=0.1)
+    fit = solved(sp.csr_array(X), y, 1e5, epsilon=100, fit_intercept=True)
+    assert not fit.method.startswith("coordinate")

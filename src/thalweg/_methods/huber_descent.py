@@ -239,6 +239,8 @@ class HuberDescent:
     def _keep(self, guess: Array, point: Estimate) -> tuple[float, float]:
         """Make a dual point feasible, and keep it if it is the best. Its value and its squares."""
         loss, design, ridge = self.loss, self.loss.design, self._ridge
+        # The value is found from a primal point, and would lose its digits to a wild one.
+        point = point if point.objective <= 2 * self.best.objective else self.best
         xp, weights = loss.space.xp, design.weights
         limits = weighted(loss.limit, weights)
         u = xp.maximum(xp.minimum(guess, limits), -limits)

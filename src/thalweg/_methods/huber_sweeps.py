@@ -19,6 +19,8 @@ MOMENTUM = 0.9
 # The intercept and the scale are multipliers, each moved in proportion to the excess in its
 # constraint. These are their stiffnesses, relative to that of a typical row.
 INTERCEPT_SHARE, SCALE_SHARE = 0.2, 0.2
+# The scale grows by about this factor at most in one sweep, or it would swing ever wider.
+MAX_GROWTH = 1.3
 
 dot = HOST.dot
 
@@ -71,5 +73,5 @@ class DualSweeps:
         # A sweep that undoes the momentum ends it (O'Donoghue and Candes 2015).
         self._run = 0 if dot(dual - start, dual - self.dual) < 0 else self._run + 1
         self._before, self.dual, self._coef = (self.dual, self._coef), dual, coef
-        size = math.sqrt(dot(dual, dual / self._divisors) / loss.design.total)
+        size = min(math.sqrt(dot(dual, dual / self._divisors) / loss.design.total), MAX_GROWTH)
         self.scale = max(self.scale + (self.scale + SCALE_SHARE * self._typical) * (size - 1), 0.0)
