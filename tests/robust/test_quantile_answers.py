@@ -238,3 +238,9 @@ def test_refuses_too_many_free_columns_before_any_work(n):
     X = sp.csr_array((np.ones(n), (rows, rows % 400_000)))
     with pytest.raises(MemoryError, match="a vertex of 400000 columns"):
         tw.quantile_l1(X, rows % 7, 0.0)
+
+
+def test_redundant_dummies_of_very_unequal_weight(rng):
+    for _ in range(30):
+        X, y = categories(rng, 100, [20])
+        solved(X, y, 0.0, fit_intercept=True, sample_weight=10 ** rng.uniform(-6, 4, 100))

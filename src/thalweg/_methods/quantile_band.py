@@ -87,14 +87,17 @@ class Band:
         part = design.matrix if whole else design.matrix.take_rows(space.asarray(rows))
         r, u, y = (clipping.gather(space, v, rows) for v in (loss.residual, loss.dual, loss.y))
         s = np.ones(m) if design.weights is None else clipping.gather(space, design.weights, rows)
-        # Of columns that depend on one another, the last is left at zero with the rounding error
-        # of its constraint. So the intercept comes first, and those of coarse rounding last.
-        columns = columns[np.argsort(loss.coarseness[columns], kind="stable")]
         A, scales = self._columns(part, columns)
-        first = len(A) - k
+        order = np.arange(len(A))
 
         def joined(coef: Floats, intercept: float) -> Floats:
-            return np.concatenate([[intercept], coef[columns]]) if first else coef[columns]
+            return np.append(coef[columns], intercept)[order]
+
+        # Of free columns that depend on one another, the last is left at zero with the rounding
+        # errors of all their constraints. So it should be the one with the most room for them.
+        if not penalty[columns].all():
+            order = np.argsort(joined(loss.slack, design.noise * design.total) / scales)
+            A, scales = A[order], scales[order]
 
         w, lam = joined(loss.coef, loss.intercept) * scales, joined(penalty, 0.0) / scales
         # The residuals are formed afresh, since those carried through many steps hold the rounding
@@ -140,9 +143,9 @@ class Band:
         loss.width = self.zero = ZERO_EPS * EPS * float(size + noise + self._least)
         # With ties, a coefficient that is off its kink only by the perturbation comes back to it.
         w[(np.abs(w) <= self.zero * np.maximum(gains / ZERO_EPS, 1)) & (lam > 0)] = 0
-        coef = np.zeros(len(penalty))
-        coef[columns] = w[first:] / scales[first:]
-        loss.move_to(coef, float(w[:first].sum()))
+        coef, w = np.zeros(len(penalty)), (w / scales)[np.argsort(order)]
+        coef[columns] = w[:k]
+        loss.move_to(coef, float(w[k:].sum()))
 
         share = min(max(float(dual[m]) / mass, 0.0), 1.0) if mass else float(m < loss.count)
         dual, others = self._boxed(dual[:m], s), loss.dual if share == 1 else share * loss.dual
@@ -161,10 +164,10 @@ class Band:
 
     def _columns(self, part: Matrix, columns: Indices) -> tuple[Floats, Floats]:
         """As rows on the host, with the intercept's, room for the merged row, and their scales."""
-        m, k = part.shape[0], len(columns)
+        (m, p), k = part.shape, len(columns)
         A = np.ones((k + (self._loss.design.mean is not None), m + 1))
         if k:
-            A[-k:, :m] = part.space.to_host(part.take(columns).rows(0, m)).T
+            A[:k, :m] = part.space.to_host((part if k == p else part.take(columns)).rows(0, m)).T
         A[:, m] = 0
         largest = np.maximum(A.max(axis=1), -A.min(axis=1))
         scales = power_of_two(largest)

@@ -45,7 +45,7 @@ def smallest_zero_level(search: VertexSearch, factors: Floats) -> float:
     solve(search, np.where(factors == 0, 0.0, np.inf))
     if search.best.objective <= ROUNDINGS * search.rounding():
         return 0.0
-    null, pull, slack = search.best, np.abs(loss.correlation), search.slack()
+    null, pull, slack = search.best, np.abs(loss.correlation), loss.slack
     above = float(np.max(np.where(pull > slack, pull, 0)[penalised] / weights, initial=0.0))
     ties = _ties(search)
     if above == 0 or ties.shape[0] <= len(search.band.basis):

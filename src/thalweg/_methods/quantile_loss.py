@@ -33,11 +33,13 @@ class QuantileLoss(SmoothedLoss):
         super().__init__(design, y, limit, tilt)
         self.correlated = False  #: whether there is a dual point yet
         self.tied = False  #: whether the inliers of the last approach were ties
-        #: The rounding of each column's entries before its shift, relative to what is left. It is
-        #: all that tells a column from a copy with an offset, such as kelvins from degrees.
-        self.coarseness = np.fmin(
+        # The rounding of each column's entries before its shift, relative to what is left. It is
+        # all that tells a column from a copy with an offset, such as kelvins from degrees.
+        coarseness = np.fmin(
             EPS * math.sqrt(design.total) * np.abs(design.matrix.shift) / design.reach, DEPENDENT
         )
+        #: The rounding error of each correlation.
+        self.slack = (design.noise + coarseness) * math.sqrt(design.total) / 2 * design.reach
 
     @property
     def imbalance(self) -> float:

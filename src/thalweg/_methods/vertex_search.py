@@ -144,11 +144,6 @@ class VertexSearch:
         terms = xp.maximum(terms, (self.quantile - 1) * residual)
         return float(xp.sum(weighted(terms, self.loss.design.weights)))
 
-    def slack(self) -> Floats:
-        """The rounding error of each correlation."""
-        design = self.loss.design
-        return (design.noise + self.loss.coarseness) * math.sqrt(design.total) / 2 * design.reach
-
     def _spare(self, size: int, rows: int) -> int:
         """How many columns a round gets besides the support."""
         # With a pivot for each of the support, so many entries cost about as much as another round.
@@ -169,7 +164,7 @@ class VertexSearch:
         return Vertex(loss.coef, loss.intercept, loss.residual, objective)
 
     def _violated(self, penalty: Floats) -> Mask:
-        return np.abs(self.loss.correlation) > penalty + self.slack()
+        return np.abs(self.loss.correlation) > penalty + self.loss.slack
 
     def _bound(self, penalty: Floats) -> tuple[float, float]:
         """The dual value once the dual point is scaled to be feasible, and the factor."""
