@@ -7,11 +7,12 @@ import numpy as np
 from .. import _kernels
 from .._backends.dispatch import HOST
 from .._typing import Floats
+from .design import EPS
 from .interior_point import InteriorPoint
 from .newton_system import ColumnSystem, cholesky_inverse
 from .quantile_band import require_room
 from .quantile_loss import MIN_SPARE, QuantileLoss
-from .smoothed_loss import SHORT, SmoothedLoss
+from .smoothed_loss import SHORT, ZERO_EPS, SmoothedLoss
 
 # The width narrows by at most this factor in one step, and never below what the step moved by.
 NARROWING = 6
@@ -91,9 +92,13 @@ def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
     typical, lam = loss.typical_residual(), penalty[columns]
     method = InteriorPoint(part, ColumnSystem(design, "Cholesky"), np.zeros(len(columns)), lam)
     slope = loss.limit - abs(loss.tilt)
+    # At a start that fits most rows, the residuals are rounding and give no measure of the goal.
+    tied = typical <= ZERO_EPS * EPS * wild / WILD
     for _ in range(INTERIOR_STEPS):
         if not method.step() or method.gap() <= HANDOVER * design.total * slope * typical:
             break
+        if tied:
+            typical = max(typical, min(part.typical_residual(), wild / WILD))
     # A coefficient whose penalty is well within its bound is on its way to zero.
     correlation = loss.design.matrix.rmatvec(method.dual)
     coef = np.zeros(p)
