@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 from sklearn import linear_model
 from sklearn.model_selection import KFold
+from threadpoolctl import threadpool_limits
 
 import thalweg as tw
 from thalweg import estimators
@@ -104,12 +105,13 @@ class Case:
 
 
 def timed(call, budget=1.0):
-    """The best time of the calls that start within `budget` seconds, and a result."""
+    """The least CPU time, on one thread, of the calls that start within `budget`; and a result."""
     times = []
-    while sum(times) < budget:
-        start = time.perf_counter()
-        result = call()
-        times.append(time.perf_counter() - start)
+    with threadpool_limits(1):
+        while sum(times) < budget:
+            start = time.process_time()
+            result = call()
+            times.append(time.process_time() - start)
     return min(times), result
 
 

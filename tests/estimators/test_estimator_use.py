@@ -94,11 +94,12 @@ def test_ica_stays_with_the_arrays(k, backend):
 def test_frames(model, library):
     frame, y = library.DataFrame(dict(zip(NAMES, X.T, strict=True))), target(model)
     expected, model = clone(model).fit(X, y), clone(model).fit(frame, library.Series(y))
-    assert list(model.feature_names_in_) == NAMES
+    if hasattr(StandardScaler().fit(frame), "feature_names_in_"):  # not in every pair of versions
+        assert list(model.feature_names_in_) == NAMES
     assert model.result_ is None or "\ndose " in model.result_.summary()
     assert_allclose(model.predict(frame), expected.predict(X), atol=1e-4)
     assert model.score(frame, library.Series(y)) == pytest.approx(expected.score(X, y))
-    with pytest.raises(ValueError, match="same order"):
+    with pytest.raises(ValueError, match="order"):
         model.predict(frame[NAMES[::-1]])
 
 
@@ -135,6 +136,7 @@ def test_ica_finds_no_more_sources_than_the_rank(shape):
     with pytest.warns(UserWarning, match="n_components is 5, but X has only 3"):
         model = ICA(5).fit(mixed)
     assert_allclose(model.inverse_transform(model.transform(mixed)), mixed, atol=1e-10)
+    assert ICA(w_init=np.eye(3)).fit_transform(mixed).shape == (shape[0], 3)
     assert ICA().fit_transform(mixed).shape == (shape[0], 3)
 
 
@@ -175,6 +177,27 @@ def test_grid_search_over_a_pipeline():
     search = GridSearchCV(pipeline, {"lasso__alpha": [100, 0.01]}, cv=2).fit(X, Y)
     assert search.best_params_ == {"lasso__alpha": 0.01}
     assert search.score(X, Y) == pytest.approx(LinearRegression().fit(X, Y).score(X, Y), abs=1e-3)
+
+
+@pytest.mark.parametrize("labels", [(0.5, 1.5), (False, True), ("b", "a"), (-7, 10**12)])
+def test_any_two_labels(labels):
+    y, model = np.take(labels, (Y > 0).astype(int)), LogisticRegressionCV(Cs=2, cv=2)
+    expected = clone(model).fit(X, (Y > 0).astype(int))
+    assert np.array_equal(model.fit(X, y).predict(X), np.take(labels, expected.predict(X)))
+    assert model.score(X, y) == np.mean(model.predict(X) == y)
+
+
+@pytest.mark.parametrize("units", [1e200, 1e-200, [1e6, 1, 1e-3]])
+@pytest.mark.parametrize("n", [3, 120])
+def test_singular_values_in_any_units(units, n):
+    A, weights = X[:n] * units, WEIGHTS[:n]
+    Z = (A - np.average(A, axis=0, weights=weights)) * np.sqrt(weights)[:, None]
+    found = LinearRegression().fit(A, Y[:n], weights).singular_
+    assert_allclose(found[: n - 1], np.linalg.svdvals(Z)[: n - 1], rtol=1e-6)
+
+
+def test_ica_keeps_a_small_component_that_is_not_rounding():
+    assert ICA(2).fit_transform((X * [1e9, 1, 1e-3]).astype(np.float32)).shape == (120, 2)
 
 
 def test_a_third_class_is_refused_with_a_way_out():
@@ -288,6 +311,7 @@ def test_huber_outliers_at_a_scale_of_zero():
         (LogisticRegressionCV(scoring="best"), "scoring"),
         (Lasso(-1), "alpha must be"),
         (LassoCV(alphas=[1, -1]), r"alphas\[1\]"),
+        (LassoCV(cv=[]), "no folds"),
         (LassoCV(eps=0), "eps must be"),
         (QuantileRegressor(solver_options={"maxiter": 1}), "solver_options"),
         (ICA(algorithm="deflation"), "algorithm must be 'parallel'"),

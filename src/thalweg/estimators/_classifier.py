@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .. import _inputs
 from .._backends.dispatch import common_space
@@ -69,7 +69,10 @@ class Classifier(ClassifierMixin, LinearModel):
         check_alignment(X, y, sample_weight)
         labels = on_host(self.predict(X))
         weights = read_weights(sample_weight, len(labels))
-        return float(accuracy_score(on_host(y), labels, sample_weight=weights))
+        y = on_host(y)
+        if labels.dtype.kind == "f":  # scikit-learn would take fractions for a regression
+            y, labels = column_or_1d(y).astype(labels.dtype) == labels, np.ones(len(labels), bool)
+        return float(accuracy_score(y, labels, sample_weight=weights))
 
     def sparsify(self) -> Self:
         """Store a `coef_` that is on the host as a SciPy sparse array."""
@@ -87,7 +90,8 @@ class Classifier(ClassifierMixin, LinearModel):
         """The sample, with True for `classes_[1]`. The class weights are not yet applied."""
         choice("solver", self.solver, *SOLVERS)
         sample = read_sample(self, X, y, sample_weight, labels=True)
-        check_classification_targets(sample.y)
+        if sample.y.dtype.kind != "f" or len(np.unique(sample.y)) != 2:  # 0.5 is a label too
+            check_classification_targets(sample.y)
         classes = np.unique(sample.y)
         if len(classes) > 2:
             raise ValueError(

@@ -35,7 +35,9 @@ def split(estimator: Any, sample: Sample, params: dict[str, Any]) -> list[Fold]:
     routed = process_routing(estimator, "fit", **params)["splitter"]["split"]
     splitter = check_cv(estimator.cv, sample.y, classifier=is_classifier(estimator))
     rows = np.arange(len(sample.y))  # indexing it reads masks, lists and negative numbers alike
-    folds = splitter.split(sample.X, sample.y, **routed)
+    folds = list(splitter.split(sample.X, sample.y, **routed))
+    if not folds:
+        raise ValueError("cv gave no folds; if it is a generator, an earlier fit has used it up")
     return [(rows[on_host(train)], rows[on_host(test)]) for train, test in folds]
 
 

@@ -159,16 +159,17 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         wanted = (
             d if self.n_components is None else _inputs.count("n_components", self.n_components)
         )
-        matrix = centred(matrix_of(X, home), None)
-        values, axes = principal_axes(matrix)
+        matrix = matrix_of(X, home)
+        (values, axes), matrix = principal_axes(matrix), centred(matrix, None)
         axes = axes * np.where(axes[:, :1] < 0, -1, 1)  # FastICA's signs, which w_init relies on
         whitening = axes / values[:, None]
 
-        if wanted >= d and n > d:  # the solver judges the rank best, whatever the units
+        # The solver judges the rank best, whatever the units, but w_init needs the axes counted.
+        if wanted >= d and n > d and (self.w_init is None or _rank(matrix, values, axes) == d):
             result = self._solve(X.T, whitening, d)
             unmixing, mixing = _host(result.unmixing), _host(result.mixing)
         else:
-            k = min(wanted, _rank(matrix, values))
+            k = min(wanted, _rank(matrix, values, axes))
             leading = np.ascontiguousarray(axes[:k])
             xp, projected = matrix.space.xp, matrix.matmat(leading)
             projected = xp.astype(projected, xp.float32) if matrix.single else projected
@@ -214,10 +215,12 @@ def _host(array: Array) -> Floats:
     return np.array(on_host(array), dtype=np.float64)
 
 
-def _rank(X: Matrix, values: Floats) -> int:
-    """How many singular values of the centred X rise above the rounding of its entries."""
-    size = math.hypot(values[0], math.sqrt(X.shape[0]) * np.hypot.reduce(np.abs(X.shift)))
-    rounding = EPS32 if X.single else EPS * max(X.shape) ** 0.5
-    if not (rank := np.count_nonzero(values > rounding * size)):
+def _rank(X: Matrix, values: Floats, axes: Floats) -> int:
+    """How many principal axes of the centred X rise above the rounding of its entries."""
+    spreads = np.hypot.reduce(np.abs(values[:, None] * axes), axis=0)
+    norms = np.hypot(spreads, math.sqrt(X.shape[0]) * X.shift)
+    stored = (EPS32 if X.single else EPS) * np.hypot.reduce(np.abs(axes * norms), axis=1)
+    real = values > stored + EPS * math.sqrt(max(X.shape)) * values[0]
+    if not real[0]:
         raise ValueError("every column of X is constant, so there is nothing to separate")
-    return int(rank)
+    return int(np.logical_and.accumulate(real).sum())

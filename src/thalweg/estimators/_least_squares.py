@@ -11,7 +11,7 @@ from .._problems.nnls import nnls
 from .._problems.ols import ols
 from ._linear import LinearRegressor
 from ._sample import matrix_of, read_sample
-from ._spectrum import centred, singular_values
+from ._spectrum import singular_values
 
 
 class LinearRegression(LinearRegressor):
@@ -80,7 +80,7 @@ class LinearRegression(LinearRegressor):
                 matrix, weights = matrix_of(sample.X, sample.space), sample.weights
                 if weights is not None:
                     weights = real_array("sample_weight", weights, matrix.space)
-                matrix = centred(matrix, weights) if self.fit_intercept else matrix
-                values = singular_values(matrix, weights).astype("f4" if matrix.single else "f8")
+                values = singular_values(matrix, weights, self.fit_intercept, fit.rank)
+                values = values.astype("f4" if matrix.single else "f8")
             self.rank_, self.singular_ = fit.rank, sample.moved(values)
         return self

@@ -128,9 +128,9 @@ random_state
         self.Cs_ = self._grid()
         lams = np.array([lam_of("each of Cs", C) for C in self.Cs_])
         sample = self._read(X, y, sample_weight)
-        problem, labelled = self._problem(sample), replace(sample, y=self._labels(sample))
+        problem = self._problem(sample)
         task = partial(self._fold, sample, problem, l1s, lams)
-        folds = _folds.split(self, labelled, params)
+        folds = _folds.split(self, replace(sample, y=sample.y.astype(int)), params)
         results = _folds.run(lambda k: task(*folds[k]), len(folds), self.n_jobs)
         # Their axes are fold, C and penalty; paths have one more, for coefficients and intercept.
         scores, paths, n_iter = map(np.array, zip(*results, strict=True))
@@ -155,6 +155,8 @@ random_state
         if callable(scoring := self._scoring()):
             options = {} if sample_weight is None else {"sample_weight": sample_weight}
             return float(scoring(self, X, y, **options))
+        if scoring == "accuracy":
+            return super().score(X, y, sample_weight)
         z = on_host(self.decision_function(X))
         weights = read_weights(sample_weight, len(z))
         return named_score(scoring, z, on_host(y), weights, self.classes_)
@@ -170,9 +172,6 @@ random_state
 
     def _scoring(self) -> Any:
         return self._given("scoring") or "accuracy"
-
-    def _labels(self, sample: Sample) -> Any:
-        return self.classes_[sample.y.astype(np.intp)]
 
     def _penalties(self) -> list[bool]:
         ratios = self._given("l1_ratios")
@@ -221,7 +220,7 @@ random_state
                 X = matrix_of(test.X, test.space)
                 Z = X.space.to_host(X.matmat(np.array(path[:, :-1], np.float64))) + path[:, -1:]
             return named_scores(scoring, Z, test.y, test.weights)
-        scores, y = [], self._labels(test)
+        scores, y = [], self.classes_[test.y.astype(np.intp)]
         options = {} if test.weights is None else {"sample_weight": test.weights}
         for C, w in zip(self.Cs_, path, strict=True):
             model = LogisticRegression(C=C, l1_ratio=float(l1))

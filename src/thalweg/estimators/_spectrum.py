@@ -4,7 +4,7 @@ import numpy as np
 
 from .._backends.matrices import Matrix
 from .._kernels.threads import serial_blas
-from .._methods.design import SAFE_SQUARES
+from .._methods.design import SAFE_SQUARES, power_of_two
 from .._typing import Array, Floats
 
 # Eigenvalues of a Gram matrix above this share of the largest keep about eight digits.
@@ -18,29 +18,41 @@ def centred(X: Matrix, weights: Array | None) -> Matrix:
     return rough.shifted(rough.rmatvec(shares / X.space.xp.sum(shares)), weights)
 
 
-def singular_values(X: Matrix, weights: Array | None) -> Floats:
-    """Of sqrt(weights) * X, from the largest down."""
-    if (gram := _gram(X, weights)) is not None:
+def singular_values(X: Matrix, weights: Array | None, centre: bool, rank: int) -> Floats:
+    """Of sqrt(weights) * X, from the largest down. A Gram matrix is far quicker, if it will do."""
+    Z = centred(X, weights) if centre else X
+    if X.shape[0] > X.shape[1]:
+        gram = Z.gram(weights)
+    else:
+        roots = np.ones(1) if weights is None else np.sqrt(X.space.to_host(weights))
+        gram = Z.row_gram() * roots * roots[:, None]
+    if _in_range(gram):
         squares = np.linalg.eigvalsh(gram)[::-1]
-        if squares[-1] > RESOLVED * squares[0]:
-            return np.sqrt(squares)
-    return np.linalg.svdvals(X.root(weights, None))
+        if squares[rank - 1] > RESOLVED * squares[0]:
+            return np.sqrt(np.where(np.arange(len(squares)) < rank, squares, 0))
+    return np.linalg.svdvals(_root(X, weights, centre))
 
 
 def principal_axes(X: Matrix) -> tuple[Floats, Floats]:
-    """The singular values of X, and its right singular vectors as rows."""
-    if (gram := _gram(X, None)) is not None:
+    """The singular values of X once centred, and its right singular vectors as rows."""
+    if X.shape[0] > X.shape[1] and _in_range(gram := centred(X, None).gram(None)):
         with serial_blas():
             squares, axes = np.linalg.eigh(gram)
         if squares[0] > RESOLVED * squares[-1]:
             return np.sqrt(squares[::-1]), axes.T[::-1]
-    _, values, axes = np.linalg.svd(X.root(None, None), full_matrices=False)
+    _, values, axes = np.linalg.svd(_root(X, None, True), full_matrices=False)
     return values, axes
 
 
-def _gram(X: Matrix, weights: Array | None) -> Floats | None:
-    """The Gram matrix, if X is tall and its squares are in range. It is far quicker than QR."""
-    if X.shape[0] <= X.shape[1]:
-        return None
-    gram = X.gram(weights)
-    return gram if 1 / SAFE_SQUARES < np.trace(gram) < SAFE_SQUARES else None
+def _in_range(gram: Floats) -> bool:
+    return bool(1 / SAFE_SQUARES < np.trace(gram) < SAFE_SQUARES)
+
+
+def _root(X: Matrix, weights: Array | None, centre: bool) -> Floats:
+    """`Matrix.root`, in units in which no square overflows."""
+    unit = float(power_of_two(float(X.max_abs().max())))
+    if 1 / SAFE_SQUARES < unit * unit < SAFE_SQUARES:
+        unit = 1.0
+    else:
+        X = X.scaled(np.full(X.shape[1], 1 / unit))
+    return (centred(X, weights) if centre else X).root(weights, None) * unit
