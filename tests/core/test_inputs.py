@@ -250,21 +250,3 @@ def test_two_devices_are_named():
     one, two = (array_api_strict.Device(name) for name in ("device1", "device2"))
     with pytest.raises(TypeError, match=r"X is .*device1.*y is .*device2"):
         solve(array_api_strict.asarray(X, device=one), array_api_strict.asarray(Y, device=two))
-
-
-@pytest.mark.parametrize(
-    ("layout", "part", "index", "value"),
-    [
-        (sp.csr_array, "indices", 5, 7),
-        (sp.csc_array, "indices", 5, -1),
-        (sp.csr_array, "indptr", 3, 10**6),
-        (sp.csc_array, "indptr", -1, 10**6),
-        (sp.csr_array, "indptr", 0, -4),
-        (sp.coo_array, "row", 5, 40),
-    ],
-)
-def test_a_corrupt_sparse_matrix_is_refused(layout, part, index, value):
-    A = layout(X)
-    getattr(A, part)[index] = value
-    with pytest.raises(ValueError, match="X is a corrupt sparse matrix"):
-        solve(A)

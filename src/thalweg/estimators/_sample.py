@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from .. import _inputs
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, Space, common_space, is_dask, solver_space
+from .._backends.dispatch import HOST, Space, common_space, is_dask, is_sparse, solver_space
 from .._backends.matrices import Matrix, as_matrix
+from .._backends.matrices.scipy_sparse import compressed
 from .._backends.reshaping import take_rows
 from .._typing import Array, Floats, Indices
 
@@ -71,6 +72,8 @@ def read_features(estimator: Any, X: Any, *, reset: bool, sparse: bool = True) -
         # scikit-learn would read dates as numbers, and look beneath a mask.
         if frames.is_labelled(X) or np.ma.isMaskedArray(X):
             X = real_array("X", X, HOST)
+        if sparse and is_sparse(X) and X.ndim == 2 and X.dtype.kind != "c":
+            X = compressed("X", X)  # scikit-learn would follow corrupt indices
         formats = ["csr", "csc"] if sparse else False
         X = check_array(X, formats, estimator=estimator, input_name="X")
     else:

@@ -148,24 +148,49 @@ def compressed(name: str, X: Any) -> Any:
         raise TypeError(f"{name} must be real, but its dtype is {X.dtype}")
     dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
     logical = X.dtype.kind == "b"  # repeated entries add up, but two trues make one
-    if X.format not in ("csr", "csc"):
-        X = X.tocoo()
-        try:  # the constructor checks the indices, which the conversion would trust
-            X = sp.coo_array((X.data.astype(dtype, copy=False), X.coords), shape=X.shape).tocsr()
-        except ValueError as error:
-            raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
-    count = X.shape[0] if X.format == "csr" else X.shape[1]
-    indptr, stored = X.indptr, min(len(X.data), len(X.indices))
-    if len(indptr) != count + 1 or indptr[0] or indptr[-1] > stored or (np.diff(indptr) < 0).any():
-        raise ValueError(f"{name} is a corrupt sparse matrix: indptr does not fit its entries")
-    layout = sp.csr_array if X.format == "csr" else sp.csc_array
-    clean = layout((X.data.astype(dtype, copy=False), X.indices, indptr), shape=X.shape)
-    out_of_range, repeats = lines(clean).inspect()
-    if out_of_range:
-        raise ValueError(f"{name} is a corrupt sparse matrix: an index is out of range")
+    try:
+        clean = _rebuilt(X, dtype)
+        out_of_range, repeats = lines(clean).inspect()
+        if out_of_range:
+            raise ValueError("an index is out of range")
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
     if repeats:
         clean = clean.copy()
         clean.sum_duplicates()
     if logical:
         np.sign(clean.data, out=clean.data)
     return clean
+
+
+def _rebuilt(X: Any, dtype: Any) -> Any:
+    """X as CSR or CSC with sound pointers. SciPy's conversions trust what is checked here."""
+    if X.format in ("csr", "csc"):
+        _check_pointers(X, X.shape[0] if X.format == "csr" else X.shape[1])
+        layout = sp.csr_array if X.format == "csr" else sp.csc_array
+        return layout((X.data.astype(dtype, copy=False), X.indices, X.indptr), shape=X.shape)
+    if X.format == "bsr":
+        _check_pointers(X, X.shape[0] // X.blocksize[0])
+        X = sp.bsr_array((X.data, X.indices, X.indptr), shape=X.shape)
+        X.check_format()
+    elif X.format == "dia":
+        X = sp.dia_array((X.data, X.offsets), shape=X.shape)
+    elif X.format == "lil":
+        lengths = [len(row) for row in X.rows]
+        if len(lengths) != X.shape[0] or lengths != [len(row) for row in X.data]:
+            raise ValueError("its rows do not fit its entries")
+    X = X.tocoo()
+    _check_integers(*X.coords)
+    return sp.coo_array((X.data.astype(dtype, copy=False), X.coords), shape=X.shape).tocsr()
+
+
+def _check_pointers(X: Any, count: int) -> None:
+    _check_integers(X.indices, X.indptr)
+    ends, stored = X.indptr, min(len(X.data), len(X.indices))
+    if len(ends) != count + 1 or ends[0] or ends[-1] > stored or (ends[1:] < ends[:-1]).any():
+        raise ValueError("indptr does not fit its entries")
+
+
+def _check_integers(*arrays: Any) -> None:
+    if any(array.dtype.kind not in "iu" or array.ndim != 1 for array in arrays):
+        raise ValueError("its indices are not vectors of integers")
