@@ -56,6 +56,8 @@ def check_views(matrix, X, rng):
     shifted = matrix.shifted(shift, None)
     check_operations(shifted, X - shift, rng)
     check_operations(shifted.take(columns), (X - shift)[:, columns], rng)
+    few = columns[: p // 20 + 1]  # these are picked from each row, not streamed
+    check_operations(shifted.take(few), (X - shift)[:, few], rng)
     np.testing.assert_array_equal(shifted.take(columns).shift, shift[columns])
     scaled = matrix.scaled(shift + 2).rows(0, len(X))
     np.testing.assert_allclose(matrix.space.to_host(scaled), X * (shift + 2), rtol=1e-15)

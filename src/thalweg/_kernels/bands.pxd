@@ -12,6 +12,8 @@ from thalweg._kernels.vectors cimport padded, prefetch, real
 cdef enum:
     # Rows in a band: one tile's columns stay in the first-level cache.
     BAND = 512
+    # If one in this many entries of a row is wanted, most of its cache lines are.
+    DENSE_CHOICE = 12
 
 cdef struct Bands:
     View X
@@ -19,37 +21,66 @@ cdef struct Bands:
     const Py_ssize_t* rows  # NULL for all; X.n counts the rows that are used
     const double* y  # if given, the ones and y follow the columns of X
     Py_ssize_t stride  # between packed columns
+    bint fetched  # whether the caller loads each band ahead, with `prefetch_part`
 
 
 cdef inline Bands in_bands(View X, const double* weights) noexcept nogil:
     # The spare cache line keeps the columns from falling into the same cache sets.
-    return Bands(X, weights, NULL, NULL, padded(min(BAND, X.n)) + 8)
+    return Bands(X, weights, NULL, NULL, padded(min(BAND, X.n)) + 8, False)
 
 
 cdef inline Py_ssize_t row(Bands* bands, Py_ssize_t i) noexcept nogil:
     return i if bands.rows == NULL else bands.rows[i]
 
 
+cdef inline void pack_eight(
+    Bands* bands, const real* X, Py_ssize_t top, Py_ssize_t left, Py_ssize_t right, double* packed,
+    bint fetch,
+) noexcept nogil:
+    """Eight rows of a C-ordered X, which fill one cache line of each packed column.
+
+    `fetch` loads the next eight meanwhile: the CPU foresees neither short runs nor chosen columns.
+    """
+    cdef const real* starts[8]
+    cdef const real* coming[8]
+    cdef Py_ssize_t j, g, column, stride = bands.X.stride, per_line = 64 // sizeof(real)
+    cdef double* to
+    cdef double c, due = left, pace = 1
+    if bands.X.columns != NULL:
+        due, pace = 0, <double>stride / max(right - left, 1)
+    if pace > DENSE_CHOICE:
+        pace = 0
+    cdef Py_ssize_t fetched = <Py_ssize_t>due
+    for g in range(8):
+        starts[g] = X + row(bands, top + g) * stride
+        coming[g] = X + row(bands, min(top + 8 + g, bands.X.n - 1)) * stride
+    for j in range(left, right):
+        due += pace
+        while fetch and fetched < due:
+            for g in range(8):
+                prefetch(coming[g] + fetched)
+            fetched += per_line
+        column, c, to = source(&bands.X, j), bands.X.shift[j], packed + j * bands.stride
+        for g in range(8):
+            to[g] = starts[g][column] - c
+
+
 cdef inline void pack_typed(
     Bands* bands, const real* X, Py_ssize_t top, Py_ssize_t left, Py_ssize_t right, double* packed
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, g, n = min(BAND, bands.X.n - top), stride = bands.X.stride
-    cdef Py_ssize_t column, done = 0, stop = min(right, bands.X.p)
+    cdef Py_ssize_t i, j, n = min(BAND, bands.X.n - top), stride = bands.X.stride
+    cdef Py_ssize_t done = 0
     cdef const real* x
     cdef double* to
     cdef double c
     cdef double roots[BAND]
-    cdef const real* starts[8]
     if bands.X.by_rows:
         done = n - n % 8
-        for i in range(0, done, 8):  # eight rows fill one cache line of each packed column
-            for g in range(8):
-                starts[g] = X + row(bands, top + i + g) * stride
-            for j in range(left, stop):
-                column, c = source(&bands.X, j), bands.X.shift[j]
-                to = packed + j * bands.stride + i
-                for g in range(8):
-                    to[g] = starts[g][column] - c
+        for i in range(0, done, 8):
+            if bands.fetched:
+                pack_eight(bands, X, top + i, left, min(right, bands.X.p), packed + i, False)
+            else:
+                pack_eight(bands, X, top + i, left, min(right, bands.X.p), packed + i, True)
     if bands.weights != NULL:
         for i in range(n):
             roots[i] = sqrt(bands.weights[row(bands, top + i)])
@@ -86,7 +117,7 @@ cdef inline void prefetch_part(Bands* bands, Py_ssize_t top, Py_ssize_t part) no
     """Start to load one of p equal parts of a band, so that memory works during the products."""
     cdef View* X = &bands.X
     cdef Py_ssize_t i, start, size = 4 if X.single else 8
-    if part >= X.p or top + BAND > X.n or bands.rows != NULL or (X.by_rows and X.columns != NULL):
+    if part >= X.p or top + BAND > X.n:
         return
     start = top * X.stride + part * BAND if X.by_rows else source(X, part) * X.stride + top
     for i in range(BAND * size // 64):

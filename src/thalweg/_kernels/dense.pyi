@@ -15,7 +15,7 @@ def residual(
     X: NDArray[Any],
     columns: Indices | None,
     shift: Floats,
-    y: Floats,
+    y: Floats | None,
     w: Floats,
     offset: float,
     weights: Floats | None,

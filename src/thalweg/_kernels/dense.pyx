@@ -12,7 +12,8 @@ from thalweg._kernels.vectors cimport LANES, ceil_div, load, real, splat, total,
 cnp.import_array()
 
 cdef enum:
-    # Rows or columns that are read side by side, to share the loads of the vector.
+    # Rows or columns that are read side by side, to share the loads of the vector. Each of a
+    # group's rows comes from its own part of a block, since the CPU fetches ahead only in long runs.
     GROUP = 4
     # Entries of a vector that stay in the first-level cache while the matrix streams by.
     SPAN = 2048
@@ -72,11 +73,10 @@ cdef inline void dot_rows(
     cdef double sums[GROUP]
     cdef const double* w = job.vector
     cdef const double* c = job.X.shift
-    cdef Py_ssize_t group, i, j, g, column, p = job.X.p
-    for group in range(ceil_div(n, GROUP)):
-        i = top + group * GROUP
+    cdef Py_ssize_t i, j, g, column, p = job.X.p, apart = ceil_div(n, GROUP)
+    for i in range(top, top + apart):
         for g in range(GROUP):
-            x[g] = X + min(i + g, top + n - 1) * job.X.stride
+            x[g] = X + min(i + g * apart, top + n - 1) * job.X.stride
             lanes[g], sums[g] = splat(0), 0
         j = 0
         while job.X.columns == NULL and j + LANES <= p:
@@ -90,7 +90,7 @@ cdef inline void dot_rows(
                 entry = x[g][column] - c[j]
                 sums[g] += (entry * entry if squared else entry) * w[j]
         for g in range(GROUP):
-            job.out[min(i + g, top + n - 1)] = sums[g] + total(lanes[g])
+            job.out[min(i + g * apart, top + n - 1)] = sums[g] + total(lanes[g])
 
 
 cdef void multiply_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
@@ -190,17 +190,17 @@ cdef inline void sum_rows(
     # Sums on the stack cannot overlap the inputs, which lets the loop vectorise.
     cdef double out[3][SPAN]
     cdef double value, product, plain, square
-    cdef Py_ssize_t group, i, j, g, column, left = b.left, width = b.right - b.left
+    cdef Py_ssize_t i, j, g, row, column, left = b.left, width = b.right - b.left
+    cdef Py_ssize_t apart = ceil_div(b.bottom - b.top, GROUP)
     for g in range(3 if moments else 1):
         for j in range(width):
             out[g][j] = 0
-    for group in range(ceil_div(b.bottom - b.top, GROUP)):
-        i = b.top + group * GROUP
+    for i in range(b.top, b.top + apart):
         for g in range(GROUP):
-            x[g], r[g], weight[g] = X + i * job.X.stride, 0, 0
-            if i + g < b.bottom:
-                x[g], r[g] = X + (i + g) * job.X.stride, job.vector[i + g]
-                weight[g] = 1 if job.weights == NULL else job.weights[i + g]
+            x[g], r[g], weight[g], row = X + i * job.X.stride, 0, 0, i + g * apart
+            if row < b.bottom:
+                x[g], r[g] = X + row * job.X.stride, job.vector[row]
+                weight[g] = 1 if job.weights == NULL else job.weights[row]
         for j in range(width):
             column = left + j if columns == NULL else columns[left + j]
             product = plain = square = 0
@@ -303,7 +303,7 @@ cdef void residual_task(void* argument, Py_ssize_t index, int slot) noexcept nog
             return
         matvec_task(&fused.product, block, slot)
         for i in range(b.top, b.bottom):
-            r[i] = (fused.y[i] - r[i]) + fused.offset
+            r[i] = ((0 if fused.y == NULL else fused.y[i]) - r[i]) + fused.offset
             heavy[i - b.top] = r[i] if fused.weights == NULL else r[i] * fused.weights[i]
         sums.vector = &heavy[0] - b.top
         if sums.X.single:
@@ -323,7 +323,7 @@ def residual(
 ):
     """r = y - Z @ w + offset and Z.T @ (weights * r), for at most SPAN columns Z.
 
-    Each block of rows is read for the second time while it is still in the cache.
+    y may be None for zeros. Each block of rows is read for the second time from the cache.
     """
     cdef Fused fused
     cdef View v = view(X, columns, shift)

@@ -20,6 +20,8 @@ cdef enum:
     # Up to this many columns a whole band fits there too, and each thread takes its own bands.
     NARROW = 192
     MAX_PIECES = 64
+    # Rows of a C-ordered X that one task packs.
+    SLICE = 64
 
 cdef double NANOSECONDS_PER_ENTRY = 0.3
 cdef double NANOSECONDS_PER_PRODUCT = 0.03
@@ -34,51 +36,69 @@ cdef struct Job:
 
 
 cdef void multiply(
-    Job* job, double* packed, Py_ssize_t top, Py_ssize_t first, Py_ssize_t last, double* out
+    Job* job, double* packed, Py_ssize_t top, Py_ssize_t last, double* out, Py_ssize_t* tiles
 ) noexcept nogil:
-    """Add one band's share to rows first to last of the result, up to the diagonal."""
+    """Add one band's share to the block of rows that ends at `last`, up to the diagonal.
+
+    The longer side of a tile stays in the first-level cache, and the shorter one streams by.
+    """
+    cdef bint turned = TILE_COLUMNS < TILE_ROWS
+    cdef int tall = min(TILE_ROWS, TILE_COLUMNS), wide = max(TILE_ROWS, TILE_COLUMNS)
     cdef double* rows[TILE_ROWS]
-    cdef double* columns[TILE_COLUMNS]
+    cdef double* columns[TILE_ROWS + TILE_COLUMNS]
     cdef double tile[TILE_ROWS * TILE_COLUMNS]
-    cdef Py_ssize_t i, j = 0, a, b, tiles = 0, n = padded(min(BAND, job.bands.X.n - top))
+    cdef Py_ssize_t i, j = 0, a, b, n = padded(min(BAND, job.bands.X.n - top))
+    cdef Py_ssize_t first = max(last - BLOCK, job.start)
     while j < last:
-        for b in range(TILE_COLUMNS):
+        for b in range(wide):
             columns[b] = packed + min(j + b, last - 1) * job.bands.stride
-        i = first + max(j - first, 0) // TILE_ROWS * TILE_ROWS
+        i = max(j, first)
         while i < last:
-            for a in range(TILE_ROWS):
+            for a in range(tall):
                 rows[a] = packed + min(i + a, last - 1) * job.bands.stride
-            if job.narrow:
-                prefetch_part(&job.bands, top + BAND, tiles)
-                tiles += 1
-            dot_tile(rows, columns, n, tile)
-            for a in range(min(TILE_ROWS, last - i)):
-                for b in range(min(TILE_COLUMNS, last - j)):
-                    out[(i + a - job.start) * job.size + j + b] += tile[a * TILE_COLUMNS + b]
-            i += TILE_ROWS
-        j += TILE_COLUMNS
+            if job.bands.fetched:
+                prefetch_part(&job.bands, top + BAND, tiles[0])
+                tiles[0] += 1
+            if turned:
+                dot_tile(columns, rows, n, tile)
+            else:
+                dot_tile(rows, columns, n, tile)
+            for a in range(min(tall, last - i)):
+                for b in range(min(wide, last - j)):
+                    out[(i + a - job.start) * job.size + j + b] += tile[
+                        b * TILE_COLUMNS + a if turned else a * TILE_COLUMNS + b
+                    ]
+            i += tall
+        j += wide
 
 
 cdef void piece_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef double* packed = job.packed + slot * job.size * job.bands.stride
     cdef double* out = job.out + index * (job.size - job.start) * job.size
-    cdef Py_ssize_t top = index * job.height
+    cdef Py_ssize_t block, tiles, top = index * job.height
     while top < min((index + 1) * job.height, job.bands.X.n):
         pack(&job.bands, top, 0, job.size, packed)
-        multiply(job, packed, top, job.start, job.size, out)
+        tiles = 0
+        for block in range(ceil_div(job.size - job.start, BLOCK)):
+            multiply(job, packed, top, job.size - block * BLOCK, out, &tiles)
         top += BAND
 
 
 cdef void pack_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
-    pack(&job.bands, job.top, index * BLOCK, min((index + 1) * BLOCK, job.size), job.packed)
+    cdef Bands bands = job.bands
+    if bands.X.by_rows:
+        bands.X.n = min(bands.X.n, job.top + (index + 1) * SLICE)
+        pack(&bands, job.top + index * SLICE, 0, job.size, job.packed + index * SLICE)
+    else:
+        pack(&bands, job.top, index * BLOCK, min((index + 1) * BLOCK, job.size), job.packed)
 
 
 cdef void multiply_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef Py_ssize_t last = job.size - index * BLOCK  # the longest rows go first
-    multiply(job, job.packed, job.top, max(last - BLOCK, job.start), last, job.out)
+    multiply(job, job.packed, job.top, last, job.out, NULL)
 
 
 def gram(
@@ -103,8 +123,12 @@ def gram(
     cdef Py_ssize_t i, j, size = job.size, count = size - start, n = job.bands.X.n
     cdef double per_row = size * (NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * count / 2)
     job.narrow = size <= NARROW and n > 4 * BAND
+    job.bands.fetched = (
+        job.narrow and job.bands.rows == NULL and (columns is None or not job.bands.X.by_rows)
+    )
     cdef int threads = threads_for(per_row * (n if job.narrow else min(BAND, n)))
     cdef Py_ssize_t pieces = ceil_div(n, job.height) if job.narrow else 1
+    cdef Py_ssize_t slices, blocks = ceil_div(size, BLOCK)
     cdef double last_look = 0
 
     packed = np.empty(min(threads, pieces) * size * job.bands.stride + 8)
@@ -117,7 +141,8 @@ def gram(
             for i in range(ceil_div(n, BAND)):
                 job.top = i * BAND
                 check_signals(&last_look)
-                run(pack_task, &job, ceil_div(size, BLOCK), threads)
+                slices = ceil_div(min(BAND, n - job.top), SLICE)
+                run(pack_task, &job, slices if job.bands.X.by_rows else blocks, threads)
                 run(multiply_task, &job, ceil_div(count, BLOCK), threads)
     out = out.sum(axis=0) if job.narrow else out[0]
     job.out = doubles(out) + start

@@ -17,7 +17,7 @@ MIN_PACKED = 3
 FUSED_COLUMNS = {"C": 2048, "F": 128}
 
 # Picking more than this share of a row's entries takes longer than streaming all of them.
-WHOLE_ROW_SHARE = 1 / 6
+WHOLE_ROW_SHARE = 1 / 16
 
 
 class NumpyMatrix(ArrayApiMatrix):
@@ -40,24 +40,46 @@ class NumpyMatrix(ArrayApiMatrix):
         return type(self)(X, self.space, None, self.shift)
 
     def matvec(self, w: Floats) -> Floats:
-        width, columns = self._X.shape[1], self._columns
-        by_rows = not self._X.flags.f_contiguous
-        if by_rows and columns is not None and len(columns) > WHOLE_ROW_SHARE * width:
-            shift, padded = np.zeros((2, width))
-            shift[columns], padded[columns] = self.shift, w
-            return _kernels.dense.matvec(self._X, None, shift, padded)
+        if self._streams():
+            return _kernels.dense.matvec(self._X, None, self._spread(self.shift), self._spread(w))
         return _kernels.dense.matvec(self._X, self._columns, self.shift, w)
 
     def rmatvec(self, r: Floats) -> Floats:
+        if self._streams():
+            return _kernels.dense.rmatvec(self._X, None, self._spread(self.shift), r)[self._columns]
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
+
+    def normal(self, v: Floats, weights: Floats | None) -> Floats:
+        fused = self._fused(None, -v, 0.0, weights)
+        return super().normal(v, weights) if fused is None else fused[1]
 
     def residual(
         self, y: Floats, w: Floats, offset: float, weights: Floats | None
     ) -> tuple[Floats, Floats]:
-        widest = FUSED_COLUMNS["F" if self._X.flags.f_contiguous else "C"]
-        if self._columns is not None or self.shape[1] > widest:
-            return super().residual(y, w, offset, weights)
-        return _kernels.dense.residual(self._X, None, self.shift, y, w, offset, weights)
+        return self._fused(y, w, offset, weights) or super().residual(y, w, offset, weights)
+
+    def _fused(
+        self, y: Floats | None, w: Floats, offset: float, weights: Floats | None
+    ) -> tuple[Floats, Floats] | None:
+        """`residual` in one pass, unless the matrix is too wide for that."""
+        X, streams = self._X, self._streams()
+        if (X.shape[1] if streams else len(w)) > FUSED_COLUMNS["CF"[X.flags.f_contiguous]]:
+            return None
+        if not streams:
+            return _kernels.dense.residual(X, self._columns, self.shift, y, w, offset, weights)
+        shift, w = self._spread(self.shift), self._spread(w)
+        r, products = _kernels.dense.residual(X, None, shift, y, w, offset, weights)
+        return r, products[self._columns]
+
+    def _streams(self) -> bool:
+        """Whether this is a choice of columns that is quicker to serve from whole rows."""
+        chosen = self._columns is not None and not self._X.flags.f_contiguous
+        return chosen and self.shape[1] > WHOLE_ROW_SHARE * self._X.shape[1]
+
+    def _spread(self, values: Floats) -> Floats:
+        whole = np.zeros(self._X.shape[1])
+        whole[self._columns] = values
+        return whole
 
     def matmat(self, W: Floats) -> Floats:
         if len(W) < MIN_PACKED:
