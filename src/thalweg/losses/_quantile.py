@@ -62,7 +62,7 @@ def quantile_huber_and_grad(
 ) -> tuple[Array, Array]:
     """`quantile_huber` and its gradient, from one pass over the same arguments.
 
-    The slope of a term is −Σⱼ |τᵢ − [dᵢⱼ < 0]|·clip(dᵢⱼ/delta, −1, 1). At delta = 0, a target
+    The slope of a term is −Σⱼ abs(τᵢ − [dᵢⱼ < 0])·clip(dᵢⱼ/delta, −1, 1). At delta = 0, a target
     equal to the prediction adds nothing to it.
 
     Returns
