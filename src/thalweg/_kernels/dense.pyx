@@ -12,8 +12,8 @@ from thalweg._kernels.vectors cimport LANES, ceil_div, load, real, splat, total,
 cnp.import_array()
 
 cdef enum:
-    # Rows or columns that are read side by side, to share the loads of the vector. Each of a
-    # group's rows comes from its own part of a block, since the CPU fetches ahead only in long runs.
+    # Rows or columns that are read side by side, to share the loads of the vector. Each row of
+    # a group comes from its own part of a block, as the CPU fetches ahead only in long runs.
     GROUP = 4
     # Entries of a vector that stay in the first-level cache while the matrix streams by.
     SPAN = 2048
