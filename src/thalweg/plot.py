@@ -244,7 +244,10 @@ def _named_lines(
         label = re.sub("^_", " _", str(names[j]).replace("$", r"\$"))
         ax.plot(x, coefs[:, j], marker=marker, label=label)
     if len(columns):
-        ax.legend(edgecolor="none", framealpha=0.9, fontsize="small", labelspacing=0.25)
+        # Beside the axes it hides no line, but only a layout engine makes room for it there.
+        beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+        place: dict[str, Any] = beside if ax.figure.figure.get_layout_engine() else {}
+        ax.legend(edgecolor="none", fontsize="small", labelspacing=0.25, **place)
 
 
 def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:

@@ -39,8 +39,10 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         Only the defaults are implemented: "parallel", and "logcosh" with an alpha of 1.
     whiten : {"unit-variance", "arbitrary-variance"}
         Give each source unit variance, or unit norm. False is refused.
-    max_iter, tol : int and float, optional
-        A cap on iterations, and the largest entry of the relative gradient to stop at.
+    max_iter : int, optional
+        A cap on the solver's outer iterations.
+    tol : float, optional
+        The largest entry of the relative gradient to stop at. The default is the solver's.
     w_init : array of shape (n_components, n_components), optional
         The start, which acts on the data after `whitening_`.
     whiten_solver : str
@@ -61,8 +63,9 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     n_iter_ : int
     result_ : thalweg.Separation
         The same model for (channels, samples) arrays, with the solver's history.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------

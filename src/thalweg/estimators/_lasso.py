@@ -44,24 +44,29 @@ class Lasso(_Lasso):
     alpha : float
         At least 0. The solver's lam is alpha times the sum of the sample weights.
     fit_intercept : bool
-    max_iter, tol : int and float, optional
-        A cap on outer iterations and the relative duality gap to stop at, as for `thalweg.lasso`.
+    max_iter : int, optional
+        A cap on the solver's outer iterations.
+    tol : float, optional
+        The relative duality gap to stop at. The default is the solver's.
     warm_start : bool
         Start from the last fit.
     positive : bool
         Require coefficients of at least 0.
     precompute, copy_X, random_state, selection
-        They have no effect, since they only steer scikit-learn's algorithm.
+        No effect: it only steers scikit-learn's algorithm.
 
     Attributes
     ----------
     coef_ : array of shape (n_features,) or (n_targets, n_features)
-    intercept_, dual_gap_, n_iter_
-        Numbers, or one for each target. The gap is in the units of the objective above.
+    intercept_ : float or array of shape (n_targets,)
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        In the units of the objective above.
+    n_iter_ : int or list of int
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------
@@ -154,8 +159,8 @@ class LassoCV(_Lasso):
         The grid, from the largest down.
     mse_path_ : ndarray of shape (n_alphas, n_folds)
         The test errors, which are NaN for a fold that was left out.
-    coef_, intercept_, dual_gap_, n_iter_, result_, n_features_in_, feature_names_in_
-        As for `Lasso`.
+    coef_ : array of shape (n_features,)
+        This and the other attributes of `Lasso` are those of the final fit.
 
     Examples
     --------

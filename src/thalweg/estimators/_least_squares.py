@@ -26,19 +26,21 @@ class LinearRegression(LinearRegressor):
     positive : bool
         Require coefficients of at least 0. X may be sparse even so.
     copy_X, n_jobs
-        They have no effect. X is never changed, and the solver has threads of its own.
+        No effect. X is never changed, and the solver has threads of its own.
 
     Attributes
     ----------
     coef_ : array of shape (n_features,) or (n_targets, n_features)
     intercept_ : float or array of shape (n_targets,)
-    rank_, singular_ : int, array
-        The rank and singular values of X, centred and weighted. As in scikit-learn, they are
-        there only if X is dense and `positive` is off.
+    rank_ : int
+        Of X, centred and weighted. It is there only if X is dense and `positive` is off.
+    singular_ : array
+        The singular values of that matrix, if there is a `rank_`.
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------

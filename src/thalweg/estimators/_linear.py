@@ -50,7 +50,7 @@ class LinearModel(BaseEstimator):
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Any) -> Array:
-        """X @ coef_.T + intercept_, in X's library and on its device."""
+        """`X @ coef_.T + intercept_`, in X's library and on its device."""
         return self._affine(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

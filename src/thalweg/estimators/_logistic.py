@@ -20,8 +20,10 @@ class LogisticRegression(Classifier):
         Above 0. The solver's lam is 1 / C, so infinity means no penalty.
     l1_ratio : {0, 1}
         A ridge or an L1 penalty, under any `solver`. The elastic net is refused.
-    tol, max_iter : float and int, optional
-        The relative duality gap to stop at, and a cap on outer iterations.
+    max_iter : int, optional
+        A cap on the solver's outer iterations.
+    tol : float, optional
+        The relative duality gap to stop at. The default is the solver's.
     fit_intercept : bool
     intercept_scaling : float
         With `solver="liblinear"`, the intercept is this times a penalised coefficient.
@@ -35,7 +37,7 @@ class LogisticRegression(Classifier):
     warm_start : bool
         Start from the last fit.
     dual, random_state, n_jobs
-        They have no effect, since they only steer scikit-learn's algorithms.
+        No effect: it only steers scikit-learn's algorithms.
 
     Attributes
     ----------
@@ -46,8 +48,9 @@ class LogisticRegression(Classifier):
     n_iter_ : ndarray of shape (1,)
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------

@@ -45,16 +45,19 @@ class LogisticRegressionCV(Classifier):
         Fit all the rows at the best C. Otherwise average the best coefficients of each fold.
     use_legacy_attributes : bool
         Which of scikit-learn's two layouts the attributes below have.
-    fit_intercept, dual, penalty, solver, tol, max_iter, class_weight, verbose, intercept_scaling, \
-random_state
+    fit_intercept, penalty, solver, intercept_scaling, tol, max_iter, class_weight, verbose
         As for `LogisticRegression`.
+    dual, random_state
+        No effect.
 
     Attributes
     ----------
-    Cs_, l1_ratios_ : ndarray
-        The grids.
-    C_, l1_ratio_ : ndarray of shape (1,)
-        The choice. Without legacy attributes, they are floats.
+    Cs_ : ndarray of shape (n_cs,)
+    l1_ratios_ : ndarray of shape (n_l1_ratios,)
+    C_ : ndarray of shape (1,)
+        The choice. Without legacy attributes, a float.
+    l1_ratio_ : ndarray of shape (1,)
+        Likewise.
     scores_ : dict
         From `classes_[1]` to an array of shape (n_folds, n_cs), with a last axis for `l1_ratios`
         if that is given. Without legacy attributes, an array of shape (n_folds, n_l1_ratios,
@@ -64,8 +67,9 @@ random_state
         Without legacy attributes, an axis of length 1 comes before that.
     n_iter_ : ndarray
         Like the array in `scores_`. With legacy attributes, it has a first axis of length 1.
-    classes_, coef_, intercept_, result_, n_features_in_, feature_names_in_
-        As for `LogisticRegression`. `result_` is None without `refit`.
+    coef_ : array of shape (1, n_features)
+        This and the other attributes are as for `LogisticRegression`, but `result_` is None
+        without `refit`.
 
     Examples
     --------

@@ -21,8 +21,10 @@ class HuberRegressor(LinearRegressor):
     ----------
     epsilon : float
         Residuals beyond `epsilon * scale_` are outliers, and count linearly.
-    max_iter, tol : int and float, optional
-        A cap on outer iterations and the relative duality gap to stop at.
+    max_iter : int, optional
+        A cap on the solver's outer iterations.
+    tol : float, optional
+        The relative duality gap to stop at. The default is the solver's.
     alpha : float
         The factor on `sum(coef_**2)`, which is the solver's lam.
     warm_start : bool
@@ -32,14 +34,16 @@ class HuberRegressor(LinearRegressor):
     Attributes
     ----------
     coef_ : array of shape (n_features,)
-    intercept_, scale_ : float
-        The scale is 0 if enough rows can be fitted exactly.
+    intercept_ : float
+    scale_ : float
+        It is 0 if enough rows can be fitted exactly.
     outliers_ : boolean array of shape (n_samples,)
     n_iter_ : int
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------
@@ -96,8 +100,10 @@ class QuantileRegressor(LinearRegressor):
         It has no effect, since all of scikit-learn's solve the same linear program.
     solver_options : None
         Options for `scipy.optimize.linprog` are refused; use `tol` and `max_iter`.
-    max_iter, tol : int and float, optional
-        A cap on outer iterations and the relative duality gap to stop at.
+    max_iter : int, optional
+        A cap on the solver's outer iterations.
+    tol : float, optional
+        The relative duality gap to stop at. The default is the solver's.
 
     Attributes
     ----------
@@ -106,8 +112,9 @@ class QuantileRegressor(LinearRegressor):
     n_iter_ : int
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
-    n_features_in_, feature_names_in_
-        As in scikit-learn.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        If X was a data frame with text names.
 
     Examples
     --------
