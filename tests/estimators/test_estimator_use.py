@@ -50,13 +50,6 @@ MODELS = [
 each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
 
 
-@pytest.fixture
-def backend(backend):
-    if backend.name == "dask":
-        pytest.skip("estimators refuse Dask collections")
-    return backend
-
-
 def target(model):
     return np.where(Y > 0, 7, 3) if is_classifier(model) else Y
 
