@@ -16,3 +16,4 @@ autodoc_typehints = "none"  # the docstrings give shapes, which say more than `A
 autodoc_member_order = "bysource"
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+strip_signature_backslash = True  # keeps the last character of `coef_`
