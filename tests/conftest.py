@@ -7,6 +7,8 @@ from typing import Any
 
 import array_api_compat
 import array_api_strict
+import dask
+import dask.array as da
 import numpy as np
 import pytest
 
@@ -32,6 +34,9 @@ class Backend:
         if self.is_numpy:
             host.flags.writeable = False
             return host
+        if self.name == "dask":
+            host.flags.writeable = False
+            return da.from_array(host, [uneven(length) for length in host.shape], name=False)
         return self.xp.asarray(host, device=self.device)
 
     def numpy(self, result):
@@ -39,20 +44,32 @@ class Backend:
         if self.is_numpy:
             assert isinstance(result, (np.ndarray, np.generic))
             return np.asarray(result)
+        if self.name == "dask":  # small results come back
+            assert isinstance(result, (da.Array, np.ndarray))
+            return np.asarray(result)
         assert array_api_compat.array_namespace(result) is self.xp
         assert array_api_compat.device(result) == self.device
         return result.get() if self.name == "cupy" else np.from_dlpack(result, device="cpu")
+
+
+def uneven(length):
+    return (length,) if length < 3 else (length // 3, length - length // 3)
 
 
 def has_gpu():
     return find_spec("cupy") is not None and import_module("cupy").cuda.is_available()
 
 
-@pytest.fixture(params=["numpy", "generic", "strict", *(["cupy"] if has_gpu() else [])])
+@pytest.fixture(params=["numpy", "generic", "strict", "dask", *(["cupy"] if has_gpu() else [])])
 def backend(request):
     name = request.param
     if name == "strict":  # this device refuses implicit transfers, as a GPU does
         yield Backend(name, array_api_strict, array_api_strict.Device("device1"))
+    elif name == "dask":
+        if marker := request.node.get_closest_marker("not_on_dask"):
+            pytest.skip(*marker.args)
+        with dask.config.set(scheduler="synchronous"):
+            yield Backend(name, import_module("array_api_compat.dask.array"), "cpu")
     elif name == "cupy":
         yield Backend(
             name, import_module("array_api_compat.cupy"), import_module("cupy").cuda.Device()

@@ -66,13 +66,18 @@ def signs(data: Data, both: bool) -> Array:
     """The class labels as ±1. With `both`, each class must have a row of positive weight."""
     y, space = data.y, data.X.space
     xp, positive = space.xp, y == 1
-    other = -1.0 if float(y[int(xp.argmin(xp.astype(positive, xp.int8)))]) == -1 else 0.0
-    rule = "labels of -1 and 1, of 0 and 1, or booleans"
-    _require("y", y, positive | (y == other), rule, space)
-    for members in (positive, ~positive) if both else ():
-        if not xp.any(members if data.weights is None else members & (data.weights > 0)):
-            among = "" if data.weights is None else " among the rows of positive weight"
-            raise ValueError(f"y has only one class{among}, so the intercept would be infinite")
+    counted = True if data.weights is None else data.weights > 0
+    *codings, ones, others = space.together(
+        *((xp.all, positive | (y == other)) for other in (-1, 0)),
+        *((xp.any, members & counted) for members in (positive, ~positive)),
+    )
+    if not any(codings):
+        other = -1.0 if float(y[int(xp.argmin(xp.astype(positive, xp.int8)))]) == -1 else 0.0
+        rule = "labels of -1 and 1, of 0 and 1, or booleans"
+        _require("y", y, positive | (y == other), rule, space)
+    if both and not (ones and others):
+        among = "" if data.weights is None else " among the rows of positive weight"
+        raise ValueError(f"y has only one class{among}, so the intercept would be infinite")
     return 2 * xp.astype(positive, xp.float64) - 1
 
 

@@ -56,6 +56,7 @@ def target(model):
 
 @each_model
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.not_on_dask("estimators refuse Dask collections")
 def test_results_stay_with_the_arrays(model, dtype, backend):
     y, atol = target(model), 1e-3 if dtype is np.float64 else 3e-2
     expected = clone(model).fit(X, y, WEIGHTS)
@@ -70,6 +71,7 @@ def test_results_stay_with_the_arrays(model, dtype, backend):
     assert model.score(*arrays) == pytest.approx(expected.score(X, y, WEIGHTS), abs=atol)
 
 
+@pytest.mark.not_on_dask("estimators refuse Dask collections")
 def test_text_labels_and_many_targets_go_with_any_array(backend):
     A, labels = backend.array(X), np.where(Y > 0, "up", "down")
     expected = LogisticRegression().fit(X, labels).predict(X)
@@ -80,6 +82,7 @@ def test_text_labels_and_many_targets_go_with_any_array(backend):
 
 
 @pytest.mark.parametrize("k", [None, 2])
+@pytest.mark.not_on_dask("estimators refuse Dask collections")
 def test_ica_stays_with_the_arrays(k, backend):
     model, expected = ICA(k, orthogonal=False), ICA(k, orthogonal=False).fit(X)
     S = model.fit_transform(backend.array(X))

@@ -73,7 +73,8 @@ def check_dual(fit, X, y, *, fit_intercept=False, sample_weight=None):
     """`dual` is feasible to rounding, and `gap` is the objective less its value."""
     X, Y = np.asarray(X, np.float64), np.reshape(y, (len(y), -1))
     s = np.ones((len(Y), 1)) if sample_weight is None else np.reshape(sample_weight, (-1, 1))
-    U = np.from_dlpack(fit.dual, device="cpu") if not hasattr(fit.dual, "get") else fit.dual.get()
+    U = fit.dual.compute() if hasattr(fit.dual, "compute") else fit.dual
+    U = U.get() if hasattr(U, "get") else np.from_dlpack(U, device="cpu")
     assert U.shape == np.shape(y)
     U = U.reshape(Y.shape)
     assert not U[s[:, 0] == 0].any()

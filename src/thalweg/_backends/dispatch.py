@@ -98,6 +98,12 @@ class Space:
             return np.require(array, requirements=["C", "A"])
         return self.xp.reshape(self.xp.reshape(array, (-1,)), array.shape)
 
+    def spread(self, values: Array, kept: Array) -> Array:
+        """Along the last axis, `values` in the places that are `kept`, and zero in the others."""
+        xp = self.xp
+        places = xp.cumulative_sum(xp.astype(kept, xp.int64)) - 1
+        return xp.where(kept, xp.take(values, xp.where(kept, places, 0), axis=-1), 0.0)
+
     def later(self, operation: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], Any]:
         """A function that returns the result of a reduction, such as `dot` or a matrix's `gram`.
 
@@ -105,6 +111,15 @@ class Space:
         """
         result = operation(*args, **options)
         return lambda: result
+
+    def together(self, *calls: tuple[Any, ...]) -> list[Any]:
+        """The results of several reductions, each an operation followed by its arguments.
+
+        If one is an operation of a matrix, it should come first.
+        """
+        results = [self.later(*call) for call in calls]
+        del calls  # a cluster stores the vectors that are still referred to
+        return [result() for result in results]
 
     def to_host(self, array: Array) -> NDArray[Any]:
         """Move an array of this space to the host, without a copy if it is there already."""

@@ -129,7 +129,7 @@ class CudaSignals(Signals):
 def as_samples(X: Array, space: Space) -> Matrix:
     """X.T, with no copy: what the kernels cannot read is converted a block at a time."""
     if space.blocked:
-        return blocks().as_matrix("X.T", X.T)
+        return blocks().as_samples(X)
     if space.compiled and X.dtype in (np.float32, np.float64) and X.flags.forc and X.flags.aligned:
         return NumpyMatrix(X.T, space)
     if space.cuda and X.dtype in (np.float32, np.float64):

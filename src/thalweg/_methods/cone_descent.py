@@ -219,9 +219,9 @@ class ConeDescent:
         if whole.any():
             Y, mask = self._take(targets.Y, which), space.asarray(whole[:, None])
             self._R = Y if whole.all() else space.xp.where(mask, Y, self._R)
-        self._R = targets.subtract(self._R, steps)
-        del steps, self._C  # their memory serves the next product
-        self._C = targets.correlate(self._R)
+        del self._C  # its memory serves the next product
+        self._R, self._C = targets.descend(self._R, steps)
+        del steps
         self._review(W, independent)
         return self._standing
 

@@ -76,9 +76,9 @@ def quadratic(
     matrix: Matrix, weights: Array, centre: bool, ridge: Floats, with_gram: bool
 ) -> tuple[Quadratic, Floats | None]:
     """The columns under new row weights, and their Gram matrix if asked, in one pass."""
-    total = float(matrix.space.xp.sum(weights))
+    mass = matrix.space.later(matrix.space.sum, weights)
     moments = matrix.weighted_gram(weights) if with_gram else matrix.moments(weights, weights)
-    squares = moments.squares.copy()
+    total, squares = mass(), moments.squares.copy()
     mean = moments.sums / total if centre else None
     variation = squares if mean is None else np.maximum(squares - mean * moments.sums, 0)
     gram, resolution = moments.gram, LOST_VARIATION
@@ -254,7 +254,7 @@ class Curvature:
         space, design, n = matrix.space, self._design, matrix.shape[0]
         xp = space.xp
         if self._thresholds is None:
-            turns = xp.arange(1, n + 1, dtype=xp.float64, device=space.device) * GOLDEN
+            turns = (matrix.row_numbers() + 1) * GOLDEN
             self._thresholds = turns - xp.floor(turns)
         if self._leverage is None or matrix.shape[1] > 1.5 * self._leverage_columns:
             self._leverage_columns = matrix.shape[1]

@@ -62,6 +62,7 @@ class HuberDescent:
         self.bound, self.dual = 0.0, loss.space.xp.zeros_like(loss.y)
         self.best = self.estimate(loss.coef, 0.0, loss.y, 0.0)
         self.method, self._warm, self._waited = "Newton", False, 0
+        self._unproven: tuple[HuberNewton, Estimate] | None = None
         self._inside = False  # whether the latest dual point says that the best scale is zero
         self._typical = loss.typical_residual()
 
@@ -108,6 +109,7 @@ class HuberDescent:
             if self._close() and self._finish():
                 yield self.best.objective, self.gap(), True
                 return
+            self._unproven = None
             self.loss.move_to(*self.best[:2])
         yield self.best.objective, self.gap(), False
 
@@ -153,8 +155,11 @@ class HuberDescent:
             if descent <= NEAR * current.objective:
                 self._certify(loss.guess, current)
             elif self._watched:
-                self._keep(newton.boxed_dual(), current)
+                self._unproven = newton, current
+                if not loss.design.matrix.streamed:  # or only the last step is worth the reads
+                    self.prove()
             yield descent, self._settled(descent, loss.width)
+            self._unproven = None
             short += newton.length < SHORT
             if short == SHORT_STEPS or loss.width < self._negligible():
                 return
@@ -162,6 +167,12 @@ class HuberDescent:
             few = NEWTON_ROWS * len(loss.coef)
             if newton.falls > 1 and int(xp.count_nonzero(loss.curvature)) < few:
                 return
+
+    def prove(self) -> None:
+        """Find a dual point for the latest step, if that is an early one which has none."""
+        if self._unproven is not None:
+            (newton, current), self._unproven = self._unproven, None
+            self._keep(newton.boxed_dual(), current)
 
     def _sweeps(self, budget: float) -> Iterator[tuple[float, bool]]:
         """They go on while their rate so far would meet `tol` within `budget` sweeps."""
@@ -245,20 +256,20 @@ class HuberDescent:
         limits = weighted(loss.limit, weights)
         u = xp.maximum(xp.minimum(guess, limits), -limits)
         unit = u if weights is None else u / xp.where(weights > 0, weights, 1.0)
+        balance = None if design.mean is None else loss.space.later(loss.space.sum, u)
         squares = loss.space.dot(u, unit)
-        noise, excess = design.noise * math.sqrt(squares), 0.0
-        if design.mean is not None:
-            excess = float(xp.sum(u))
+        noise, excess = design.noise * math.sqrt(squares), balance() if balance else 0.0
         if abs(excess) > noise * math.sqrt(design.total) / 16:
             heavier = xp.maximum(u, 0.0) if excess > 0 else xp.minimum(u, 0.0)
             u = u - heavier * (excess / float(xp.sum(heavier)))
         if squares > design.total:
             u *= math.sqrt(design.total / squares)
+        overlap = loss.space.later(loss.space.dot, u, point.residual)
         error = np.abs(design.matrix.rmatvec(u) - ridge * point.coef)
         # Within rounding, a correlation is taken to be what the ridge asks for.
         excused = np.where(error <= noise * design.reach, error * np.abs(point.coef), np.inf)
         lost = np.fmin(error**2 / ridge / 2, excused).sum()
-        value = loss.space.dot(u, point.residual) + dot(ridge * point.coef, point.coef) / 2 - lost
+        value = overlap() + dot(ridge * point.coef, point.coef) / 2 - lost
         if value > self.bound:
             self.bound, self.dual = float(value), u
         return float(value), squares

@@ -62,17 +62,18 @@ class HuberNewton:
         loss.linearise()
         width, weights, dual = loss.width, loss.design.weights, loss.dual
         clipped = dual if weights is None else dual / space.xp.where(weights > 0, weights, 1.0)
+        heavy, centre = loss.curvature * clipped, loss.design.mean is not None
+        correlation = space.later(loss.design.matrix.rmatvec, dual)
+        powers = [space.later(space.dot, v, clipped) for v in (dual, heavy)]
+        sums = [space.later(space.sum, v) for v in (dual, heavy) if centre]
         system.factor(loss.curvature, width * ridge, clipped, loss.damping, update=True)
-        pull = loss.design.matrix.rmatvec(dual) - ridge * loss.coef
-        lift = 0.0 if loss.design.mean is None else space.sum(dual)
+        pull, (power, squares) = correlation() - ridge * loss.coef, (f() for f in powers)
+        lift, mass = (total() for total in sums) if centre else (0.0, 0.0)
         centred = system.centred(pull, lift)
-        force = (space.dot(dual, clipped) - loss.design.total) / 2  # on the width
+        force = (power - loss.design.total) / 2  # on the width
         step, rise = system.respond(width * centred, width * lift)
 
         # The others give way to a unit of width by `yielded`, which takes from its curvature.
-        heavy = loss.curvature * clipped
-        squares = space.dot(heavy, clipped)
-        mass = 0.0 if loss.design.mean is None else space.sum(heavy)
         yielded, sunk = system.respond(system.products, mass)
         left = squares - dot(system.products, yielded) - mass * mass / system.model.total
         push = force - dot(centred, yielded) - lift * mass / system.model.total

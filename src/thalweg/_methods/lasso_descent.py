@@ -24,6 +24,10 @@ RESIDUAL_EPS = 4
 MAX_CANCELLATION = 1e9
 # The relative error allowed in what comes from the Gram matrix, not from the residual.
 GRAM_ERROR = 5e-10
+# For a remote X, the Gram matrix also serves free columns while the terms that it has summed are
+# within this factor of the residual. Its correlations are then right to rounding. If they do not
+# settle in so many iterations, the columns are dependent and the residual takes over.
+REMOTE_SPAN, REMOTE_ITERATIONS = 32, 2
 # A correlation is zero to rounding within this many eps of the column's norm as it was given, and
 # never beyond this many eps of its norm once shifted. Less resolves worse conditioning.
 RAW_SLACK, SHIFTED_SLACK = 4, 64
@@ -65,6 +69,7 @@ class LassoDescent:
         self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
         self._span = self.y_norm  # the size of all that has been summed since the last pass
         self._carried = 0  # steps since the residual was last computed from y
+        self._sparing = self.design.matrix.remote  # whether REMOTE_SPAN applies
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
     def residual(self) -> Array:
@@ -92,14 +97,18 @@ class LassoDescent:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
         current = self.certify(penalty)
         level = 1 / EPS if self._on_path else 1.0
-        best, idle = _Progress(current), 0
+        best, idle, count = _Progress(current), 0, 0
         while not current.converged:
+            count += 1
             level = 1.0 if self.set.has_whole_gram else min(level, current.level) * CONTINUATION
             if level > 1:
                 self._improve(level * penalty, self.certify(level * penalty), rough=True)
             else:
                 self._improve(penalty, current, rough=False)
             current = self.certify(penalty)
+            if self._sparing and count >= REMOTE_ITERATIONS and not current.converged:
+                self._sparing = False
+                current = self.certify(penalty)
             if current.converged:
                 break
             yield current
@@ -131,7 +140,10 @@ class LassoDescent:
         rounding = EPS * self.size()  # of the residual, which w's own rounding causes
         gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         if self._residual is None:
-            gap += 2 * value * self._gram_error(penalty, self._span)
+            # Each correlation's error counts twice, times its coefficient.
+            share = self._gram_error(penalty, self._span)
+            terms = self._correlation_error(self._span) * (self.size() - self.y_norm)
+            gap += 2 * (value * share if share <= GRAM_ERROR else terms)
         floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
         converged = gap <= self._tol * objective + floor**2 / 2
         if not converged and self.set.matrix_free and not penalty[np.isfinite(penalty)].any():
@@ -184,15 +196,23 @@ class LassoDescent:
         columns = self.set.columns
         return self.y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
 
+    def _correlation_error(self, span: float) -> float:
+        """The most that a unit column's correlation differs from that of `residual()`."""
+        return self.design.noise * span + EPS * self.size()
+
     def _gram_error(self, penalty: Floats, span: float) -> float:
-        """The most that a correlation differs from that of `residual()`, over its penalty."""
-        error = self.design.noise * span + EPS * self.size()
-        return error * float((self.design.reach / penalty).max())
+        """The most that it is for any column, over its penalty."""
+        return self._correlation_error(span) * float((self.design.reach / penalty).max())
 
     def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
         allowed = min(ROUNDING_SHARE * self._tol, GRAM_ERROR)
-        exact = self.design.noise * span**2 <= allowed * squares / 4
-        return exact and self._gram_error(penalty, span) <= allowed
+        if not self.design.noise * span**2 <= allowed * squares / 4:
+            return False
+        return self._gram_error(penalty, span) <= allowed or (
+            self._sparing
+            and max(span, self.size()) <= REMOTE_SPAN * math.sqrt(squares)
+            and self._correlation_error(span) * self.size() <= allowed * squares
+        )
 
 
 def _slack(design: Design) -> Floats:

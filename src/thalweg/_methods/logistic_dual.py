@@ -65,7 +65,8 @@ def admissible(labels: Labels, u: Array, before: Array, balance: bool) -> Array:
     size, most = y * u, 1.0 if labels.weights is None else labels.weights
     size = xp.where(size > CANCELLED * xp.abs(before), xp.where(size < most, size, most), 0.0)
     if balance:
-        total, excess = float(xp.sum(size)), labels.space.dot(size, y)
+        space = labels.space
+        total, excess = space.together((space.sum, size), (space.dot, size, y))
         if excess:
             part = excess / (total + abs(excess))
             size = size * ((1 - abs(part)) - part * y)
@@ -74,9 +75,8 @@ def admissible(labels: Labels, u: Array, before: Array, balance: bool) -> Array:
 
 def examine(design: Design, labels: Labels, u: Array) -> Dual:
     """The correlations of u, and their rounding, which is relative to |X|.T @ |u|."""
-    size = labels.y * u
-    moments = design.matrix.moments(labels.y, size)
-    total = float(labels.space.xp.sum(size))
+    space, size = labels.space, labels.y * u
+    moments, total = space.together((design.matrix.moments, labels.y, size), (space.sum, size))
     return Dual(u, moments.products, design.noise * math.sqrt(total) * np.sqrt(moments.squares))
 
 
@@ -90,8 +90,9 @@ class Certifier:
 
     def row_gap(self, rows: Rows, u: Array, factor: float = 1.0) -> float:
         """The first part of the gap, which needs no pass over X."""
-        linear = factor * self._labels.space.dot(u, rows.z)
-        return max(rows.loss + linear - self._labels.entropy(u, factor), 0.0)
+        linear = self._labels.space.later(self._labels.space.dot, u, rows.z)
+        entropy = self._labels.entropy(u, factor)
+        return max(rows.loss + factor * linear() - entropy, 0.0)
 
     def certify(self, coef: Floats, rows: Rows, dual: Dual, penalty: Penalty) -> Certificate:
         """The gap at `dual`, shrunk until it is feasible."""

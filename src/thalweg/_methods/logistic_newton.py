@@ -96,11 +96,11 @@ class LogisticNewton:
         self._error = 0.0  # the rounding that the steps have left in z
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
-        xp, zeros = labels.space.xp, labels.space.xp.zeros_like(labels.y)
+        space, zeros = labels.space, labels.space.xp.zeros_like(labels.y)
         if self._centre:
             s = 1.0 if labels.weights is None else labels.weights
-            classes = (float(xp.sum(s * (1 + sign * labels.y))) for sign in (1, -1))
-            self.offset = math.log(next(classes)) - math.log(next(classes))
+            classes = space.together(*((space.sum, s * (1 + sign * labels.y)) for sign in (1, -1)))
+            self.offset = math.log(classes[0]) - math.log(classes[1])
         self.rows = labels.evaluate(zeros + self.offset, zeros, 0.0)
         # The survey correlated the centred labels, which are twice the first residual.
         self.dual = Dual(self.rows.residual, survey.correlation / 2, self._no_error)
@@ -330,11 +330,16 @@ class LogisticNewton:
         assert self._previous is not None
         (d, z, b), (e, x, c), rows = step, self._previous, self.rows
         long_dot, heavy = self.labels.space.dot, rows.curvature * z
-        own, cross = long_dot(heavy, z) + dot(ridge * d, d), long_dot(heavy, x) + dot(ridge * d, e)
-        other = long_dot(rows.curvature * x, x) + dot(ridge * e, e)
-        first, second = (
-            long_dot(rows.residual, v) - dot(ridge * w, u) for u, v in ((d, z), (e, x))
+        own, cross, other, first, second = self.labels.space.together(
+            (long_dot, heavy, z),
+            (long_dot, heavy, x),
+            (long_dot, rows.curvature * x, x),
+            (long_dot, rows.residual, z),
+            (long_dot, rows.residual, x),
         )
+        own, cross = own + dot(ridge * d, d), cross + dot(ridge * d, e)
+        other += dot(ridge * e, e)
+        first, second = first - dot(ridge * w, d), second - dot(ridge * w, e)
         determinant = own * other - cross * cross
         if not determinant > PARALLEL * own * other:
             return step

@@ -64,18 +64,24 @@ class ColumnSystem:
         full, space = self._design, self._design.matrix.space
         with_gram = self.method == "Cholesky"
         update &= with_gram and full.matrix.gram_passes > UPDATE_PASSES
+        self._curvature, plain = curvature, vector is curvature
         matrix, weights, vector = _compact(full.matrix, curvature, vector)
-        total = space.sum(weights) or EMPTY * full.total
-        measure = matrix.moments_with_gram if with_gram and not update else matrix.moments
-        self.products, sums, squares, gram = measure(vector, weights)
-        mean, variation = None, squares
-        if full.mean is not None:
+        mass = space.later(space.sum, weights)
+        overlap = None if full.mean is None else space.later(space.dot, weights, vector)
+        updated = self._updated_gram() if update else None
+        if with_gram and not update and plain and matrix.remote:
+            moments = matrix.weighted_gram(weights)
+        else:
+            measure = matrix.moments_with_gram if with_gram and not update else matrix.moments
+            moments = measure(vector, weights)
+        self.products, sums, squares, gram = moments
+        total, mean, variation = mass() or EMPTY * full.total, None, squares
+        if overlap is not None:
             mean = sums / total
             variation = np.maximum(squares - mean * sums, 0)
-            self.products = self.products - mean * space.dot(weights, vector)
+            self.products = self.products - mean * overlap()
         self.model = Design(matrix, weights, total, mean, np.sqrt(variation), np.sqrt(squares))
-        self._curvature = curvature
-        gram = self._updated_gram() if update else gram
+        gram = gram if updated is None else updated()
         # A column with no inliers of its own is lent some of the curvature that it would usually
         # have, or else its step would be so long that it left no length for the others.
         lent = full.reach**2 * (damping**0.25 * total / full.total)
@@ -132,24 +138,36 @@ class ColumnSystem:
         """A step that meets the equations more exactly."""
         return step.plus(self.solve(dual + step.dual, 0.0, pull - self._ridge * step.coef))
 
-    def _updated_gram(self) -> Floats:
-        X, weights = self._design.matrix, self._curvature
-        xp = X.space.xp
+    def _updated_gram(self) -> Callable[[], Floats]:
+        """As with `Space.later`, a remote X finds it in its next pass."""
+        X, weights, kept = self._design.matrix, self._curvature, self._kept
+        space, xp = X.space, X.space.xp
 
-        def gram(weights: Array) -> Floats:
+        def gram(weights: Array) -> Callable[[], Floats]:
+            if X.remote:
+                moments = space.later(X.weighted_gram, weights)
+                return lambda: moments().gram
             matrix, weights, _ = _compact(X, weights, weights)
-            return matrix.gram(weights)
+            return space.later(matrix.gram, weights)
 
-        change = weights if self._kept is None else weights - self._kept[1]
-        if self._kept is None or 2 * xp.count_nonzero(change) > xp.count_nonzero(weights):
-            total = gram(weights)
-        else:
-            total = self._kept[0]
-            for sign in (1, -1):
-                if xp.any(sign * change > 0):
-                    total += sign * gram(xp.maximum(sign * change, 0.0))
-        self._kept = total, weights
-        return total.copy()
+        parts = None
+        if kept is not None:
+            change = weights - kept[1]
+            masks = weights, change > 0, change < 0
+            count, *moved = map(int, space.together(*((xp.count_nonzero, m) for m in masks)))
+            if 2 * sum(moved) <= count:
+                signs = [sign for sign, rows in zip((1, -1), moved, strict=True) if rows]
+                parts = [(sign, gram(xp.maximum(sign * change, 0.0))) for sign in signs]
+        first = gram(weights) if kept is None or parts is None else lambda: kept[0]
+
+        def result() -> Floats:
+            total = first()
+            for sign, part in parts or ():
+                total += sign * part()
+            self._kept = total, weights
+            return total.copy()
+
+        return result
 
 
 class RowSystem:
@@ -254,6 +272,8 @@ def _iterative_inverse(product: Inverse, diagonal: Floats, forcing: float) -> In
 
 def _compact(matrix: Matrix, weights: Array, vector: Array) -> tuple[Matrix, Array, Array]:
     """The matrix, the weights and a vector, without the rows of zero weight if they are most."""
+    if matrix.remote:  # all rows would be read in any case
+        return matrix, weights, vector
     xp, counted = matrix.space.xp, weights > 0
     if not 0 < int(xp.count_nonzero(counted)) < FEW_ROWS * matrix.shape[0]:
         return matrix, weights, vector

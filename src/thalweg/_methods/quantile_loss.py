@@ -64,7 +64,8 @@ class QuantileLoss(SmoothedLoss):
             self.rows.sharpness = 1 / xp.sqrt(xp.minimum(sharpness, float(MAX_SPREAD**2)))
 
     def linearise(self) -> None:
-        before = self.dual if self.correlated else None
+        # A remote X is read whole, however few rows have changed.
+        before = self.dual if self.correlated and not self.design.matrix.remote else None
         super().linearise()
         X, xp = self.design.matrix, self.space.xp
         changed = None if before is None else self.dual != before
@@ -81,6 +82,8 @@ class QuantileLoss(SmoothedLoss):
         X = self.design.matrix
         size = min(size + MIN_SPARE, X.shape[1]) + 1
         balanced = (X.entries + STEP_ENTRIES) / (size * (size + PIVOT_COLUMNS))
+        if X.remote:  # the band comes to the host
+            balanced = min(balanced, X.sample_rows)
         return int(max(MIN_BAND, BAND_PER_COLUMN * size, balanced))
 
     def working_columns(self, penalty: Floats, spare: int) -> Indices:

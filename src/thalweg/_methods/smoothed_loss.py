@@ -17,6 +17,8 @@ from .newton_system import MIN_DAMPING
 
 # Order statistics that only steer the search are read from at most about this many rows.
 GLIMPSE = 4096
+# A sample that memory has cut to fewer rows than this for each column is no use as a start.
+FEWEST_PER_COLUMN = 5
 # A line search ends once the slope has fallen to this share of the first.
 FLAT = 0.1
 MAX_TRIALS = 40
@@ -82,9 +84,16 @@ class SmoothedLoss:
         return EPS * (self.y_size + min(fit, MAX_CANCELLATION * self.y_size))
 
     def sample(self, stride: int) -> Self | None:
-        """The same loss on one row in every `stride`, unless they all have zero weight."""
-        design, xp = self.design, self.space.xp
-        count = design.matrix.shape[0] // stride
+        """The same loss on one row in every `stride`, or fewer if so many cannot be copied.
+
+        None if that leaves too few, or they all have zero weight.
+        """
+        design, xp, (n, p) = self.design, self.space.xp, self.design.matrix.shape
+        if n // stride > design.matrix.sample_rows:
+            stride = n // design.matrix.sample_rows + 1
+            if n // stride < FEWEST_PER_COLUMN * p:
+                return None
+        count = n // stride
         offsets = np.random.default_rng(0).integers(stride, size=count)
         rows = self.space.asarray(stride * np.arange(count) + offsets)
         weights = None if design.weights is None else xp.take(design.weights, rows)
@@ -122,13 +131,13 @@ class SmoothedLoss:
         any length. The width changes by `widening`, and costs half the total weight for each unit.
         """
         design, limit, dh = self.design, self.limit, widening
-        tilted = self.tilt and float(self.space.xp.sum(weighted(change, design.weights)))
+        tilted = self.tilt and self.space.later(self.space.sum, weighted(change, design.weights))
         low, high, t = 0.0, math.inf, min(1.0, longest)
         for trial in range(MAX_TRIALS):
             h = self.width + t * dh
             s = self.rows.sums(self.residual, limit * h, change, t)
             slope, bend = penalty(t)
-            slope -= s.products / h + limit * s.pulls + self.tilt * tilted
+            slope -= s.products / h + limit * s.pulls + (self.tilt * tilted() if tilted else 0.0)
             slope += dh * (design.total - s.squares / h / h - limit * limit * s.outliers) / 2
             bend += (s.changes + dh / h * (2 * s.products + dh / h * s.squares)) / h
             if abs(slope) <= FLAT * descent or (slope < 0 and t == longest):

@@ -43,28 +43,43 @@ class Targets:
 
     def subtract(self, R: Array, W: Floats) -> Array:
         """R - W @ Z.T, for a centred R."""
+        result = self._nearly_centred(R, W)
+        if self.design.mean is not None:
+            result -= means(self.design, result)  # only rounding is left, but it would add up
+        return result
+
+    def _nearly_centred(self, R: Array, W: Floats) -> Array:
         design = self.design
         result = design.matrix.matmat(-W)
         result += R
         if design.mean is not None:
             result += design.matrix.space.asarray(HOST.dots(W, design.mean)[:, None])
-            result -= means(design, result)  # only rounding is left, but it would add up
         return result
+
+    def descend(self, R: Array, W: Floats) -> tuple[Array, Floats]:
+        """`subtract`, and the correlations of the result. A remote X is read once for both."""
+        if not self.design.matrix.remote:
+            R = self.subtract(R, W)
+            return R, self.correlate(R)
+        R = self._nearly_centred(R, W)
+        return self._recentred(R, self.correlate(R))
+
+    def _recentred(self, R: Array, C: Floats) -> tuple[Array, Floats]:
+        design = self.design
+        if design.mean is not None:
+            rest = means(design, R)
+            R -= rest
+            C = C - design.matrix.space.to_host(rest) * design.total * design.mean
+        return R, C
 
     def observe(self, W: Floats) -> tuple[Array, Floats]:
         """The residuals at W and their correlations, from one pass if there is one target."""
         design = self.design
         if len(W) > 1:
-            R = self.subtract(self.Y, W)
-            return R, self.correlate(R)
+            return self.descend(self.Y, W)
         offset = 0.0 if design.mean is None else HOST.dot(design.mean, W[0])
         r, c = design.matrix.residual(self.Y[0, :], W[0], offset, design.weights)
-        R, C = r[None, :], c[None, :]
-        if design.mean is not None:
-            rest = means(design, R)
-            R -= rest
-            C -= float(rest[0, 0]) * design.total * design.mean
-        return R, C
+        return self._recentred(r[None, :], c[None, :])
 
     def correlate(self, R: Array) -> Floats:
         """(weights * R) @ Z, for a centred R."""

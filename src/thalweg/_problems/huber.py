@@ -138,6 +138,7 @@ class _ScaledHuber:
     def point(self) -> Point:
         """The best estimate. What rounding it costs is added to its objective and to its gap."""
         descent, best = self._descent, self._descent.best
+        descent.prove()
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
             descent.loss, *best[:3], spread, self._columns

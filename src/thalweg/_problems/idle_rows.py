@@ -43,6 +43,4 @@ def dropped(data: Data) -> Data:
 
 def restored(vector: Array, weights: Array, space: Space) -> Array:
     """A vector over the rows of positive weight, with zeros put back for the others."""
-    xp, counted = space.xp, weights > 0
-    places = xp.cumulative_sum(xp.astype(counted, xp.int64))
-    return xp.where(counted, xp.take(vector, xp.where(counted, places - 1, 0)), 0.0)
+    return space.spread(vector, weights > 0)

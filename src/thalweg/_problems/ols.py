@@ -114,7 +114,7 @@ def ols(
 
 def _affordable(X: Matrix, entries: int, copies: int) -> bool:
     """Whether to factorise a dense matrix: one no larger than X, or small, that fits in memory."""
-    modest = entries <= X.entries or gram_fits(math.isqrt(entries), X.nbytes)
+    modest = entries <= min(X.entries, X.nbytes // 4) or gram_fits(math.isqrt(entries), X.nbytes)
     return modest and memory.fits(8 * copies * entries)
 
 

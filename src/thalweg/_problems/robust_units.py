@@ -48,9 +48,7 @@ class RobustUnits(Units):
     def dual(self, u: Array) -> Array:
         """The solver's dual point, for the caller's rows and weights."""
         if self._kept is not None:
-            xp = self._space.xp
-            places = xp.cumulative_sum(xp.astype(self._kept, xp.int64)) - 1
-            u = xp.where(self._kept, xp.take(u, xp.maximum(places, 0)), 0.0)
+            u = self._space.spread(u, self._kept)
         return u * self.weight
 
     def exported(

@@ -45,8 +45,9 @@ class TargetUnits:
             on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
             memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
         Y = space.contiguous(data.y.T if data.y.ndim == 2 else data.y[None, :])
+        largest = dropped_rows.watch(data)
         self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
-        self._dropped = dropped_rows.spoil(self._units.survey)
+        self._dropped = dropped_rows.spoil(self._units.survey, largest)
         if self._dropped:
             kept = dropped_rows.remove(replace(data, y=Y))
             Y = kept.y

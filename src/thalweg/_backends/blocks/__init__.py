@@ -9,7 +9,7 @@ from . import losses
 from .fused import replace, run_fused
 from .inputs import as_array, map_rows
 from .matrix import as_matrix
-from .signals import BlockedSignals
+from .signals import BlockedSignals, as_samples
 from .space import BLOCKED, DASK
 from .stack import as_stack
 
@@ -19,6 +19,7 @@ __all__ = [
     "BlockedSignals",
     "as_array",
     "as_matrix",
+    "as_samples",
     "as_stack",
     "losses",
     "map_rows",

@@ -75,6 +75,15 @@ class Layout:
         """The merged values of such a function, each of about this size."""
         return Reduction(self.blocks, self.view(function, *args), merge, nbytes)
 
+    def collect(self, finish: Callable[[list[Any]], Any], function: Any, *args: Any) -> Reduction:
+        """What the host makes of the values of such a function, in the order of the blocks."""
+        labelled = self.reduce(_labelled, self.starts, function, *args)
+        return labelled.then(lambda found: finish([value for _, value in sorted(found or [])]))
+
+
+def _labelled(start: int, function: Callable[..., Any], *args: Any) -> list[tuple[int, Any]]:
+    return [(start, function(*args))]
+
 
 def _unless_empty(length: int, empty: Any, function: Callable[..., Any], *args: Any) -> Any:
     return function(*args) if length else empty
@@ -179,9 +188,12 @@ def elementwise(function: Callable[..., Any], *args: Any) -> Any:
 def to_host(array: Blocked) -> Callable[[], Any]:
     nbytes = 2 * array.dtype.itemsize * prod(array.shape)
     memory.require(nbytes, f"an array of shape {array.shape} on the client", "use fewer rows")
-    join, empty = partial(np.concatenate, axis=array.axis), array.empty
-    whole = array.layout.reduce(np.asarray, array, merge=join)
-    return whole.then(lambda value: empty if value is None else value)
+    return array.layout.collect(partial(_join, array.empty, array.axis, None), np.asarray, array)
+
+
+def _join(empty: NDArray[Any], axis: int, order: Indices | None, parts: list[Any]) -> NDArray[Any]:
+    whole = np.concatenate([empty, *parts], axis)
+    return whole if order is None else whole.take(order, axis)
 
 
 def nonzero(array: Any) -> tuple[Any, ...]:
@@ -192,9 +204,10 @@ def nonzero(array: Any) -> tuple[Any, ...]:
     if ndim > 1 and axis:
         raise NotImplementedError("the rows must be the first axis")
     found = Node(_positions, array, layout.starts)
-    counts = Reduction(layout.blocks, Node(_count, found, transient=True), add)
+    counts, lengths = layout.collect(list, _count, found), np.array(layout.lengths.values)
     del array
-    subset, empty = Layout(layout.blocks, counts()), np.empty(0, np.intp)
+    lengths[lengths > 0] = counts()
+    subset, empty = Layout(layout.blocks, lengths.tolist()), np.empty(0, np.intp)
     return tuple(Blocked(subset, empty, 0, getitem, found, i, transient=True) for i in range(ndim))
 
 
@@ -203,8 +216,8 @@ def _positions(block: NDArray[Any], start: int) -> tuple[Indices, ...]:
     return rows + start, *others
 
 
-def _count(positions: tuple[Indices, ...]) -> list[int]:
-    return [len(positions[0])]
+def _count(positions: tuple[Indices, ...]) -> int:
+    return len(positions[0])
 
 
 @eager
@@ -219,9 +232,8 @@ def take(array: Any, rows: Any, axis: int = 0) -> Callable[[], Any]:
         result = Blocked(rows.layout, array.empty, axis, _take_own, *args)
     else:
         local, order = array.layout.locate(rows)
-        join, empty = partial(np.concatenate, axis=axis), array.empty
-        found = array.layout.reduce(np.take, array, Each(local), axis, merge=join)
-        return found.then(lambda value: empty if value is None else value.take(order, axis))
+        join = partial(_join, array.empty, axis, order)
+        return array.layout.collect(join, np.take, array, Each(local), axis)
     return lambda: result
 
 

@@ -1,8 +1,8 @@
 """Work on the blocks that has been put off, and the one Dask graph that it all becomes.
 
 A node is a function of other nodes, block by block. When the host asks for a `Reduction`, the nodes
-behind it run as one task for each block. Those that the solver still refers to are then stored on
-the workers, so no later graph repeats their work, and a graph does not grow with the iterations.
+behind it run as one task for each group of blocks. Those that the solver still refers to are then
+stored on the workers, so no later graph repeats their work, and no graph grows with the iterations.
 """
 
 import weakref
@@ -15,12 +15,13 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from ..dispatch import generic_forced, use_backend
-from .scheduler import Graph, Key, Scheduler, new_keys
+from .scheduler import Graph, Key, Scheduler, listed, new_keys
 
 # The host merges up to this many partial results, of this size in all. Workers merge the rest,
 # this many at a time; that costs a further trip through the scheduler.
 MAX_PARTIALS, MAX_PARTIAL_BYTES, FAN_IN = 64, 2**25, 8
 
+#: Takes any of the partial results, in any order.
 Merge = Callable[[list[Any]], Any]
 
 
@@ -30,7 +31,14 @@ class Each:
     def __init__(self, values: Sequence[Any], graph: Graph | None = None, owner: Any = None):
         self.values, self.graph = values, graph or {}
         self.owner = owner  # which keeps the futures behind the values alive
-        self.parts: list[weakref.ref[Node]] = []  #: the nodes that are stored in it
+
+
+class Bundle:
+    """The results of the tasks that stored some nodes, one for each group."""
+
+    def __init__(self, results: list[Any]) -> None:
+        self.results = results
+        self.parts: list[weakref.ref[Node]] = []  #: those nodes
 
 
 class Node:
@@ -40,7 +48,7 @@ class Node:
         self.function, self.args, self.transient = function, args, transient
         self.parts: list[weakref.ref[Node]] = []  #: entries of its value, to be stored on their own
 
-    def store(self, bundle: Each) -> None:
+    def store(self, bundle: Bundle) -> None:
         self.function, self.args, self.transient = getitem, (bundle, len(bundle.parts)), True
         bundle.parts.append(weakref.ref(self))
 
@@ -52,6 +60,7 @@ class Reduction:
         self._blocks, self.merge, self.nbytes = blocks, merge, nbytes
         self.node: Node | None = node
         self.value: Any = None
+        self.patient = False  #: whether to wait for a trip that reads X, unless it is called
         self.finish: Callable[[Any], Any] | None = None
         blocks.waiting.append(weakref.ref(self))
 
@@ -62,7 +71,7 @@ class Reduction:
 
     def __call__(self) -> Any:
         if self.node is not None:
-            self._blocks.flush()
+            self._blocks.flush(self)
         return self.value if self.finish is None else self.finish(self.value)
 
 
@@ -80,33 +89,41 @@ def eager(operation: Callable[..., Callable[[], Any]]) -> Callable[..., Any]:
 
 
 class Blocks:
-    """The blocks of one solve."""
+    """The blocks of one solve. One task takes those of a group in turn."""
 
-    def __init__(self, scheduler: Scheduler, count: int) -> None:
-        self.scheduler, self.count = scheduler, count
+    def __init__(self, scheduler: Scheduler, groups: list[list[int]]) -> None:
+        self.scheduler, self._groups, self.count = scheduler, groups, sum(map(len, groups))
+        self._places = {i: (g, j) for g, group in enumerate(groups) for j, i in enumerate(group)}
         self.waiting: list[weakref.ref[Reduction]] = []
 
-    def flush(self) -> None:
-        """Find all the reductions that are waiting, in one trip to the scheduler."""
-        wanted, self.waiting = _alive(self.waiting), []
-        plan = _Plan([reduction.node for reduction in wanted])
+    def flush(self, needed: Reduction) -> None:
+        """Find this reduction and the others that are waiting, in one trip to the scheduler."""
+        plan, wanted = _Plan(), []
+        for reduction in sorted(_alive(self.waiting), key=lambda r: r.patient and r is not needed):
+            if reduction is needed or not reduction.patient or plan.reads:
+                plan.add(reduction.node)
+                wanted.append(reduction)
+        self.waiting = [weakref.ref(r) for r in _alive(self.waiting) if r not in wanted]
         for reduction in wanted:
             reduction.node = None
         kept = plan.release()
-        graph, keys = plan.tasks(range(self.count), kept)
-        partials = keys
-        if kept:  # the vectors must not travel with the partial results
-            partials = new_keys("partial", range(self.count))
-            for key, whole in zip(partials, keys, strict=True):
-                graph[key] = Task(key, getitem, TaskRef(whole), slice(len(kept), None))
         merges, nbytes = [r.merge for r in wanted], sum(r.nbytes for r in wanted)
+        program, graph = plan.program(kept), plan.shared()
+        keys = partials = new_keys(plan.name, range(len(self._groups)))
+        for g, (key, group) in enumerate(zip(keys, self._groups, strict=True)):
+            inputs = (_argument(source, g, group) for source in plan.inputs)
+            graph[key] = Task(key, _run_group, program, len(kept), merges, *inputs)
+        if kept:  # the vectors must not travel with the partial results
+            partials = new_keys("partial", range(len(keys)))
+            for key, whole in zip(partials, keys, strict=True):
+                graph[key] = Task(key, getitem, TaskRef(whole), -1)
         while len(partials) > max(1, min(MAX_PARTIALS, MAX_PARTIAL_BYTES // max(nbytes, 1))):
             groups = [partials[i : i + FAN_IN] for i in range(0, len(partials), FAN_IN)]
             partials = new_keys("merge", range(len(groups)))
             for key, group in zip(partials, groups, strict=True):
                 graph[key] = Task(key, _merge, merges, *map(TaskRef, group))
         values, handles = self.scheduler.run(graph, partials, keys if kept else ())
-        bundle = Each(handles)
+        bundle = Bundle(handles)
         for node in kept:
             node.store(bundle)
         for reduction, value in zip(wanted, _merge(merges, *values), strict=True):
@@ -114,11 +131,28 @@ class Blocks:
 
     def tasks(self, node: Node, blocks: Sequence[int]) -> tuple[Graph, list[Key]]:
         """A graph for some blocks of a node, which stores nothing."""
-        return _Plan([node]).tasks(blocks, [], single=True)
+        plan = _Plan()
+        plan.add(node)
+        program, graph, keys = plan.program([]), plan.shared(), new_keys(plan.name, blocks)
+        for key, i in zip(keys, blocks, strict=True):
+            g, j = self._places[i]
+            inputs = (
+                Task(None, getitem, own.results[g], j) if isinstance(own, Bundle) else own.values[i]
+                for own in plan.inputs
+            )
+            graph[key] = Task(key, _run_one, program, *inputs)
+        return graph, keys
 
     def fetch(self, node: Node, blocks: Sequence[int]) -> list[Any]:
         """Those blocks, on the host. The others are not read."""
         return self.scheduler.run(*self.tasks(node, blocks))[0]
+
+
+def _argument(source: Each | Bundle, g: int, group: list[int]) -> Any:
+    """What evaluates to a list that begins with the values for the blocks of a group."""
+    if isinstance(source, Bundle):
+        return source.results[g]
+    return Task(None, listed, *(source.values[i] for i in group))
 
 
 def _alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:
@@ -126,7 +160,7 @@ def _alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:
 
 
 def _merge(merges: list[Merge], *partials: list[Any]) -> list[Any]:
-    """Each reduction, in the order of the blocks. A block without rows has None to give."""
+    """Each reduction. A block without rows has None to give."""
     columns = (
         [part for part in parts if part is not None] for parts in zip(*partials, strict=True)
     )
@@ -147,11 +181,24 @@ class _Program(NamedTuple):
     inputs: list[int]
     steps: list[_Step]
     outputs: list[int]
-    single: bool
     generic: bool
 
 
-def _run(program: _Program, *inputs: Any) -> Any:
+def _run_group(program: _Program, kept: int, merges: list[Merge], *inputs: list[Any]) -> Any:
+    """The merged partial results. If any outputs are `kept`, each block's come before them."""
+    stored, merged = [], [None] * len(merges)
+    for own in zip(*inputs, strict=False):
+        outputs = _run(program, *own)
+        stored.append(outputs[:kept])
+        merged = _merge(merges, merged, outputs[kept:])
+    return [*stored, merged] if kept else merged
+
+
+def _run_one(program: _Program, *inputs: Any) -> Any:
+    return _run(program, *inputs)[0]
+
+
+def _run(program: _Program, *inputs: Any) -> list[Any]:
     slots = list(program.slots)
     for slot, value in zip(program.inputs, inputs, strict=True):
         slots[slot] = value
@@ -163,20 +210,36 @@ def _run(program: _Program, *inputs: Any) -> Any:
             for operand in operands:
                 if last_use[operand] == slot:
                     slots[operand] = None
-    outputs = [slots[slot] for slot in program.outputs]
-    return outputs[0] if program.single else outputs
+    return [slots[slot] for slot in program.outputs]
 
 
 class _Plan:
     """The nodes behind some roots, each after its arguments."""
 
-    def __init__(self, roots: list[Node]) -> None:
+    def __init__(self) -> None:
         self._slots: list[Any] = []
-        self._inputs: dict[Each, int] = {}
+        self.inputs: dict[Each | Bundle, int] = {}
         self._steps: list[_Step] = []
         self._nodes: dict[int, int] = {}  # by id, so as not to keep them alive
         self._new: list[weakref.ref[Node]] = []
-        self._results = [self._visit(root) for root in roots]
+        self._results: list[int] = []
+
+    def add(self, root: Node) -> None:
+        self._results.append(self._visit(root))
+
+    @property
+    def reads(self) -> bool:
+        """Whether it is a pass over X."""
+        return any(isinstance(source, Each) and source.owner for source in self.inputs)
+
+    @property
+    def name(self) -> str:
+        """Dask times its tasks by name, and a pass takes far longer than the rest."""
+        return "pass" if self.reads else "vectors"
+
+    def shared(self) -> Graph:
+        graphs = (source.graph for source in self.inputs if isinstance(source, Each))
+        return {key: task for graph in graphs for key, task in graph.items()}
 
     def release(self) -> list[Node]:
         """The nodes to store: those that something still refers to once their arguments are cut."""
@@ -185,24 +248,16 @@ class _Plan:
             del node
         kept = _alive(self._new)
         # A bundle is freed whole, so what is left of one moves in with the new nodes.
-        for bundle in list(self._inputs) if kept else ():
-            if len(left := _alive(bundle.parts)) < len(bundle.parts):
+        for bundle in self.inputs if kept else ():
+            if isinstance(bundle, Bundle) and len(left := _alive(bundle.parts)) < len(bundle.parts):
                 kept += left
         return kept
 
-    def tasks(
-        self, blocks: Sequence[int], kept: list[Node], single: bool = False
-    ) -> tuple[Graph, list[Key]]:
-        """For each block, a task that returns the values of `kept` and then those of the roots."""
+    def program(self, kept: list[Node]) -> _Program:
+        """One whose outputs are the values of `kept`, and then those of the roots."""
         outputs = [self._visit(node) for node in kept] + self._results
-        inputs = list(self._inputs.values())
-        program = _Program(self._slots, inputs, self._steps, outputs, single, generic_forced.get())
-        graph = {key: task for each in self._inputs for key, task in each.graph.items()}
-        # Dask times its tasks by name, and a read of X takes far longer than the rest.
-        keys = new_keys("pass" if any(each.owner for each in self._inputs) else "vectors", blocks)
-        for key, i in zip(keys, blocks, strict=True):
-            graph[key] = Task(key, _run, program, *(each.values[i] for each in self._inputs))
-        return graph, keys
+        inputs = list(self.inputs.values())
+        return _Program(self._slots, inputs, self._steps, outputs, generic_forced.get())
 
     def _visit(self, root: Node) -> int:
         stack = [root]
@@ -225,11 +280,11 @@ class _Plan:
     def _operand(self, arg: Any) -> int:
         if isinstance(arg, Node):
             return self._nodes[id(arg)]
-        if not isinstance(arg, Each):
+        if not isinstance(arg, (Each, Bundle)):
             return self._new_slot(arg)
-        if arg not in self._inputs:
-            self._inputs[arg] = self._new_slot()
-        return self._inputs[arg]
+        if arg not in self.inputs:
+            self.inputs[arg] = self._new_slot()
+        return self.inputs[arg]
 
     def _new_slot(self, value: Any = None) -> int:
         self._slots.append(value)

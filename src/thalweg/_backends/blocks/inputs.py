@@ -94,16 +94,17 @@ def open_rows(**arrays: Any) -> list[Any]:
     vectors = {key: _whole_rows(key, value) for key, value in rest if is_dask(value) and value.ndim}
     scheduler, rows = Scheduler(X), _row_keys(X)
     probes, stored = _first_look(scheduler, name, X, vectors)
-    lengths = [probes[i].length if i in probes else n for i, n in enumerate(X.chunks[0])]
+    lengths = [probes[i].length if math.isnan(n) else n for i, n in enumerate(X.chunks[0])]
     used = [i for i, length in enumerate(lengths) if length]
-    layout = Layout(Blocks(scheduler, len(used)), [lengths[i] for i in used])
-
     reading = source(scheduler, optimised(X), [rows[i] for i in used])
-    chunks = Each([Task(None, *arguments) for arguments in reading.arguments], reading.shared, [X])
+    layout = Layout(Blocks(scheduler, scheduler.groups(reading)), [lengths[i] for i in used])
+
+    chunks = Each(reading.readers, reading.shared, (X, reading))
     names = Each([f"{name}.blocks[{i}]" for i in used])
     arguments = names, chunks, layout.lengths, X.shape[1:]
     opened = Opened(layout, _empty(X, X.dtype), 0, _block, *arguments, transient=True)
-    opened.resident, opened.probes = reading.resident, [p for p in probes.values() if p.length]
+    opened.resident = bool(reading.resident)
+    opened.probes = [probe for probe in probes.values() if probe.length]
     for key, value in rest:
         if isinstance(value, np.ndarray) and value.ndim:
             stored[key] = [len(value)], [value.astype(np.float64)]
@@ -149,7 +150,8 @@ def _first_look(
     """Probe X and store the vectors, in one graph, so that a shared source is read once."""
     graph, rows = optimised(X, *vectors.values()), _row_keys(X)
     looked = [i for i, length in enumerate(X.chunks[0]) if math.isnan(length)]
-    looked = looked or [int(np.argmax(X.chunks[0]))]
+    if X.ndim == 2 and not looked:
+        looked = [int(np.argmax(X.chunks[0]))]
     fetch, keep = new_keys("probe", looked), []
     for key, i in zip(fetch, looked, strict=True):
         graph[key] = Task(key, _probe, f"{name}.blocks[{i}]", *map(TaskRef, rows[i]))
@@ -180,9 +182,9 @@ def _joined(chunks: Sequence[Any]) -> Any:
     return sp.hstack([sp.csr_array(chunk) for chunk in chunks], format="csr")
 
 
-def _block(name: str, chunks: list[Any], length: int, others: tuple[int, ...]) -> Any:
+def _block(name: str, read: Callable[[], Any], length: int, others: tuple[int, ...]) -> Any:
     """The kernels trust their shapes, and Dask does not check what it has been told of them."""
-    block = _joined(chunks)
+    block = _joined(read())
     if block.shape != (length, *others):
         raise ValueError(
             f"{name} has shape {block.shape}, not {(length, *others)}; its chunks are declared "
@@ -214,7 +216,7 @@ def _beside(layout: Layout, array: Any, lengths: list[int], chunks: list[Any]) -
         if not np.array_equal(own.bounds, layout.bounds):
             chunks = layout.blocks.scheduler.run(*_recut(chunks, own, layout))[1]
         own = layout
-    return Blocked(own, _empty(array, np.float64), 0, np.asarray, Each(chunks), transient=True)
+    return Blocked(own, _empty(array, np.float64), 0, np.asarray, Each(chunks))
 
 
 def _recut(chunks: list[Any], old: Layout, new: Layout) -> tuple[Graph, list[Key], list[Key]]:

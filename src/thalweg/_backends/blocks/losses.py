@@ -75,12 +75,12 @@ def evaluate(
 
 def _check(name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str) -> Call:
     """The call, checked with arrays of the same shapes and dtypes that hold nothing."""
-    shapes = [np.shape(value) for value in (*values, w) if is_dask(value) or value is not None]
+    shapes = [value.shape for value in (*values[:2], w) if is_dask(value)]
 
     def length(shape: tuple[Any, ...], axis: int) -> int:
         if not math.isnan(shape[axis]):
             return shape[axis]
-        known = (other[axis] for other in shapes if len(other) == len(shape) and other[axis] > 1)
+        known = (other[axis] for other in shapes if len(other) > axis and other[axis] > 1)
         return next(known, UNKNOWN)
 
     def stand_in(value: Any) -> Any:

@@ -43,7 +43,7 @@ class BlockedMatrix(Matrix):
     def __init__(self, X: Opened) -> None:
         self.layout, self.shape, self.single = X.layout, X.shape, is_single(X, HOST)  # type: ignore[assignment]
         self.node = Node(_as_matrix, X.args[0], X, transient=True)
-        self.shift, self._resident = np.zeros(X.shape[1]), X.resident
+        self.shift, self.streamed = np.zeros(X.shape[1]), not X.resident
         rows = sum(probe.length for probe in X.probes)
         self._sparse = any(probe.sparse for probe in X.probes)
         self._density = sum(probe.entries for probe in X.probes) / max(rows * X.shape[1], 1)
@@ -65,7 +65,7 @@ class BlockedMatrix(Matrix):
     def gram_passes(self) -> float:
         length = self._density * self.shape[1]
         products = 1 + length if self._sparse else length / 2 / PRODUCTS_PER_READ
-        return 1 + products / (1 if self._resident else READ_COST)
+        return 1 + products / (READ_COST if self.streamed else 1)
 
     @property
     def sample_rows(self) -> int:
@@ -82,7 +82,9 @@ class BlockedMatrix(Matrix):
         return _operate, name, self.node, *args
 
     def _reduce(self, name: str, *args: Any, **options: Any) -> Reduction:
-        return self.layout.reduce(*self._call(name, *args), **options)
+        reduction = self.layout.reduce(*self._call(name, *args), **options)
+        reduction.patient = True
+        return reduction
 
     def _gram(self, name: str, *args: Any) -> Reduction:
         p = self.shape[1]
@@ -189,10 +191,12 @@ class BlockedMatrix(Matrix):
 
     @eager
     def root(self, weights: Array | None, mean: Floats | None) -> Reduction:
-        _require_square(min(self.shape), "columns")
-        nbytes = 8 * min(self.shape) * self.shape[1]
-        roots = self._reduce("root", self.layout.split(weights), mean, merge=_root, nbytes=nbytes)
-        return roots.then(_writable)
+        (n, p), args = self.shape, (self.layout.split(weights), mean)
+        nbytes = 8 * min(n, p) * p
+        memory.require(GRAM_COPIES * nbytes, f"A QR factor of {p} columns", "use fewer columns")
+        if n <= p:
+            return self.layout.collect(np.concatenate, *self._call("root", *args))
+        return self._reduce("root", *args, merge=_root, nbytes=nbytes).then(_writable)
 
     def row_gram(self, factors: Floats | None = None) -> Floats:
         """Each pair of blocks must meet, so Dask holds them all for this pass, or spills them."""

@@ -95,8 +95,7 @@ all = _reduction(np.all, np.logical_and)
 def argmin(vector: Any) -> Callable[[], Any]:
     if not isinstance(vector, Blocked):
         return partial(np.argmin, vector)
-    least = vector.layout.reduce(_least, vector, vector.layout.starts, merge=_first_least)
-    return least.then(lambda found: found[1])
+    return vector.layout.collect(_first_least, _least, vector, vector.layout.starts)
 
 
 def _least(block: Any, start: int) -> tuple[Any, int]:
@@ -104,5 +103,5 @@ def _least(block: Any, start: int) -> tuple[Any, int]:
     return block[i], start + i
 
 
-def _first_least(found: list[tuple[Any, int]]) -> tuple[Any, int]:
-    return found[np.argmin([value for value, _ in found])]
+def _first_least(found: list[tuple[Any, int]]) -> int:
+    return found[np.argmin([value for value, _ in found])][1]

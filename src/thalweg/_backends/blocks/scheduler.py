@@ -1,20 +1,30 @@
 """Hands graphs to whichever scheduler Dask is set to use, and finds how to read an array."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from graphlib import TopologicalSorter
 from typing import Any, NamedTuple, TypeAlias
 from uuid import uuid4
 
 import dask
 import dask.array as da
+import numpy as np
 from dask.base import get_scheduler
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
+from dask.local import get_sync
+from dask.system import CPU_COUNT
 from dask.task_spec import DataNode, Task, TaskRef
 
 Key: TypeAlias = Any
 Graph: TypeAlias = dict[Key, Any]
+
+# A task costs a cluster a millisecond or two, far more than a block's share of most work on
+# vectors. So blocks are grouped, into enough tasks for each thread to even out their load. No group
+# has more than this many blocks, since the cluster may grow.
+TASKS_PER_THREAD, MAX_GROUP = 4, 32
 
 
 def new_keys(name: str, indices: Iterable[int]) -> list[Key]:
@@ -24,7 +34,7 @@ def new_keys(name: str, indices: Iterable[int]) -> list[Key]:
 
 class Scheduler:
     def __init__(self, array: Any) -> None:
-        self._get = get_scheduler(collections=[array])
+        self._array, self._get = array, get_scheduler(collections=[array])
         self._client = getattr(self._get, "__self__", None)
 
     def run(
@@ -42,6 +52,30 @@ class Scheduler:
             return values[:count], values[count:]
         futures = self._get(graph, keys, sync=False)
         return self._client.gather(futures[:count]), futures[count:]
+
+    def groups(self, source: "Source") -> list[list[int]]:
+        """The row blocks that each task is to take."""
+        count = len(source.readers)
+        if source.shared or not count:  # a task would wait for the chunks of all its blocks
+            return [[i] for i in range(count)]
+        if self._client is None:
+            tasks = 1 if self._get is get_sync else TASKS_PER_THREAD * CPU_COUNT
+            return _split(range(count), tasks)
+        threads = self._client.nthreads()
+        if not source.resident:
+            return _split(range(count), TASKS_PER_THREAD * sum(threads.values()))
+        futures = self._client.futures_of([self._array, source.held])
+        for future in futures:
+            future.exception()  # waits, since a block has no worker until it is computed
+        places, workers = self._client.who_has(futures), defaultdict(list)
+        for i, key in enumerate(source.resident):
+            workers[min(places.get(key, ()), default=key)].append(i)
+        return [g for place, own in workers.items() for g in _split(own, threads.get(place, 1))]
+
+
+def _split(blocks: Sequence[int], tasks: int) -> list[list[int]]:
+    count = min(max(tasks, math.ceil(len(blocks) / MAX_GROUP)), len(blocks))
+    return [part.tolist() for part in np.array_split(blocks, count)]
 
 
 def optimised(*arrays: Any) -> Graph:
@@ -64,9 +98,10 @@ class _Recipe:
 class Source(NamedTuple):
     """How to get each chunk of an array."""
 
-    arguments: list[list[Any]]  #: for a task, by row block
+    readers: list[Any]  #: for each row block, a task's argument: a function that gives its chunks
     shared: Graph  #: the tasks that they depend on
-    resident: bool  #: whether the chunks are in memory already
+    resident: list[Key]  #: the first chunk of each, if all are in memory already
+    held: list[Any]  #: what has been stored for the readers
 
 
 def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
@@ -84,7 +119,7 @@ def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
 
     recipes = {}
     for i, keys in own.items():
-        chunks = Task(new_keys("chunks", [i])[0], _listed, *map(TaskRef, rows[i]))
+        chunks = Task(new_keys("chunks", [i])[0], listed, *map(TaskRef, rows[i]))
         recipes[i] = _Recipe(Task.fuse(*(graph[key] for key in keys), chunks))
     names = dict(zip(recipes, new_keys("recipe", recipes), strict=True))
     stored = {**graph, **{names[i]: DataNode(names[i], recipe) for i, recipe in recipes.items()}}
@@ -94,19 +129,20 @@ def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
     def argument(key: Key) -> Any:
         return held[key] if key in held else TaskRef(key)
 
-    arguments = [
-        [_Recipe.run, held[names[i]], *map(argument, recipes[i].needs)]
+    readers = [
+        Task(None, partial, _Recipe.run, held[names[i]], *map(argument, recipes[i].needs))
         if i in recipes
-        else [_listed, *map(argument, keys)]
+        else Task(None, partial, listed, *map(argument, keys))
         for i, keys in enumerate(rows)
     ]
     for key in {need for task in shared.values() for need in task.dependencies} & once:
         shared[key] = held[key]
-    return Source(arguments, shared, not (recipes or shared))
+    resident = [] if recipes or shared else [keys[0] for keys in rows]
+    return Source(readers, shared, resident, list(held.values()))
 
 
-def _listed(*chunks: Any) -> list[Any]:
-    return list(chunks)
+def listed(*values: Any) -> list[Any]:
+    return list(values)
 
 
 def _users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key]]:

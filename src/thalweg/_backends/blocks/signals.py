@@ -6,9 +6,13 @@ import numpy as np
 
 from ... import _kernels
 from ..._typing import Floats
+from .. import memory
 from ..matrices import Matrix
 from ..signals import Scores, Signals, as_signals
-from .matrix import BlockedMatrix
+from .matrix import BlockedMatrix, as_matrix
+
+# The host holds at least this many matrices with a row and a column for each channel.
+SQUARE_COPIES = 20
 
 
 class BlockedSignals(Signals):
@@ -45,6 +49,12 @@ class BlockedSignals(Signals):
         count, *sums = layout.reduce(_sums, *arguments, nbytes=nbytes)()
         means: list[Any] = [None if total is None else total / count for total in sums]
         return Scores(*means)
+
+
+def as_samples(X: Any) -> BlockedMatrix:
+    d = X.shape[0]
+    memory.require(8 * SQUARE_COPIES * d * d, f"Separating {d} channels", "use fewer")
+    return as_matrix("X.T", X.T)
 
 
 def _centred(samples: Matrix) -> Signals:

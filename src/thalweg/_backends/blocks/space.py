@@ -64,6 +64,9 @@ class BlockedSpace(Space):
     def contiguous(self, array: Array) -> Array:
         return array  # each block is made so where a kernel needs it
 
+    def spread(self, values: Array, kept: Array) -> Array:
+        return kept.layout.array(values.shape[:-1], values.ndim - 1, _spread, values, kept)
+
     @eager
     def to_host(self, value: Array) -> Callable[[], Any]:
         if isinstance(value, Blocked):
@@ -73,6 +76,10 @@ class BlockedSpace(Space):
     @eager
     def dot(self, a: Array, b: Array) -> Callable[[], Any]:
         return _paired(_dot, a, b)
+
+    @eager
+    def sum(self, a: Array) -> Callable[[], Any]:
+        return a.layout.reduce(_sum, a) if isinstance(a, Blocked) else partial(_sum, a)
 
     @eager
     def dots(self, A: Array, B: Array) -> Callable[[], Any]:
@@ -92,8 +99,18 @@ def _paired(function: Callable[..., Any], a: Array, b: Array) -> Callable[[], An
     return rows.layout.reduce(function, rows.layout.split(a), rows.layout.split(b))
 
 
+def _spread(values: Array, kept: Array) -> Array:
+    whole = np.zeros((*values.shape[:-1], len(kept)))
+    whole[..., kept] = values
+    return whole
+
+
 def _dot(a: Array, b: Array) -> float:
     return HOST.dot(HOST.contiguous(a), HOST.contiguous(b))
+
+
+def _sum(a: Array) -> float:
+    return HOST.sum(a)
 
 
 def _dots(A: Array, B: Array) -> Array:

@@ -29,7 +29,7 @@ class BlockedStack(Stack):
         return self._layout.reduce(_operate, name, self._node, *args, nbytes=16 * self.size**2)()
 
     def _each(self, name: str, *args: Any) -> Floats:
-        return self._layout.reduce(_operate, name, self._node, *args, merge=np.concatenate)()
+        return self._layout.collect(np.concatenate, _operate, name, self._node, *args)()
 
     def take(self, matrices: Indices) -> Self:
         """These increasing positions."""
@@ -51,7 +51,7 @@ class BlockedStack(Stack):
         return self._layout.blocks.fetch(node, np.flatnonzero(used)[:1].tolist())[0]
 
     def diagonals(self) -> tuple[Floats, Space]:
-        return self._layout.reduce(_diagonals, self._node, merge=np.concatenate)(), HOST
+        return self._layout.collect(np.concatenate, _diagonals, self._node)(), HOST
 
     def largest_images(self, W: Floats, factors: Floats) -> Floats:
         return self._each("largest_images", W, factors)

@@ -38,7 +38,8 @@ class Matrix(ABC):
     entries: int  #: how many values one pass reads
     single: bool  #: whether they are float32
     take_copies = False  #: whether `take` holds a copy of its columns
-    remote = False  #: whether each operation is a trip to workers, and a read of all of X
+    remote = False  #: whether each operation is a trip to workers, however few rows it needs
+    streamed = False  #: whether they read or compute X afresh for it
     shift: Floats  #: what `shifted` has taken from each column so far
 
     @property
