@@ -1,0 +1,97 @@
+"""Fits on worker processes, over loopback."""
+
+import gc
+import os
+import pickle
+import time
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import pytest
+from dask.distributed import Client, LocalCluster
+from dask_cases import SOLVERS, assert_same_fit, from_blocks, table
+from numpy.testing import assert_allclose, assert_array_equal
+
+import thalweg as tw
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster) as c,
+    ):
+        yield c
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_persisted_arrays(client, rng, name):
+    X, y = table(rng, 3000, name=name)
+    arrays = client.persist([da.from_array(X, (600, 4)), da.from_array(y, 1700)])
+    solve = partial(SOLVERS[name], fit_intercept=True)
+    fit, expected = solve(*arrays), solve(X, y)
+    assert_same_fit(fit, expected)
+    del arrays
+    assert_allclose(pickle.loads(pickle.dumps(fit)).dual.compute(), expected.dual, atol=1e-3)
+
+
+def test_lazy_arrays(client, rng):
+    """With a mean that all blocks share, and chunks that two row blocks share."""
+    X, y = table(rng, 900)
+    lazy = (da.from_array(X, 300) - da.from_array(X, 300).mean(axis=0)).rechunk(200)
+    X = X - X.mean(axis=0)
+    fit = tw.lasso(lazy, da.from_array(y, 200), 5.0)
+    assert_same_fit(fit, tw.lasso(X, y, 5.0))
+    loss = tw.losses.mse(da.from_array(y, 300), fit.predict(lazy))
+    assert_allclose(loss.compute(), tw.losses.mse(y, fit.predict(X)))
+    wide = tw.ols(lazy.T.rechunk((2, -1)), y[:6].tolist(), fit_intercept=True)
+    assert_same_fit(wide, tw.ols(X.T, y[:6], fit_intercept=True))
+
+
+def test_separation(client, rng):
+    X = rng.normal(size=(3, 3)) @ rng.laplace(size=(3, 4000))
+    C = np.stack([np.cov(part) for part in np.split(X, 20, axis=1)])
+    for solve, array, chunks in [(tw.ica, X, (3, 2000)), (tw.ajd, C, 10)]:
+        result = solve(da.from_array(array, chunks).persist())
+        assert_allclose(result.unmixing, solve(array).unmixing, atol=1e-5)
+
+
+def test_nothing_is_left_on_the_cluster(client, rng):
+    X, y = table(rng, 900)
+    tw.huber_l2(da.from_array(X, 300), da.from_array(y, 300), 1.0)
+    X[700, 2] = np.inf
+    with pytest.raises(ValueError, match=r"X\[700, 2\] is inf"):
+        tw.huber_l2(da.from_array(X, 300), da.from_array(y, 300), 1.0)
+    gc.collect()
+    for _ in range(200):
+        if not client.cluster.scheduler.tasks:
+            break
+        time.sleep(0.05)
+    assert not client.cluster.scheduler.tasks
+
+
+def test_a_lost_worker_leaves_the_answer_as_it_was(client, rng, tmp_path):
+    X, y = table(rng, 4000, name="logistic")
+    blocks, fuse = np.split(X, 20), tmp_path / "fuse"
+
+    def read(i):
+        if i == 2 and fuse.exists():
+            fuse.unlink()
+            os._exit(1)  # in the middle of a pass, with the vectors of its blocks
+        return blocks[i]
+
+    def light(iteration, objective, gap):
+        if iteration == 2:
+            fuse.touch()
+
+    arrays = from_blocks(read, [200] * 20, [6]), da.from_array(y, 1000)
+    expected, workers = tw.logistic_l1(*arrays, 5.0, fit_intercept=True), set(client.nthreads())
+    fit = tw.logistic_l1(*arrays, 5.0, fit_intercept=True, callback=light)
+    assert len(workers - set(client.nthreads())) == 1
+    assert fit.n_iter > 2
+    assert fit.gap == expected.gap
+    assert_array_equal(fit.coef, expected.coef)
+    assert_array_equal(fit.dual.compute(), expected.dual.compute())
+    client.wait_for_workers(2)  # its replacement, which must not be starting when the cluster ends
