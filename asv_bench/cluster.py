@@ -1,0 +1,185 @@
+"""Two benchmarks of the Dask backend that are too large for asv, on a local cluster.
+
+    python -m asv_bench.cluster streamed FOLDER [PROBLEM ...]
+    python -m asv_bench.cluster persisted [--threads] [--no-peer]
+
+The first writes 6.4 GB to FOLDER, unless it is there, and fits it on two workers of 800 MB. The
+second times fits of 1 GB in the workers' memory, against NumPy and against dask-glm.
+"""
+
+import argparse
+import resource
+import time
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.distributed import Client, LocalCluster, wait
+
+import thalweg as tw
+
+COLUMNS = 100
+STREAMED_ROWS, STREAMED_BLOCK = 8_000_000, 100_000
+PERSISTED_ROWS, PERSISTED_BLOCKS = 1_280_000, 8
+# dask-glm has reached the objective once it is within this share of it.
+SAME_OBJECTIVE = 1e-8
+
+
+def block(index, rows):
+    """Columns with correlation 0.6**abs(i - j), then a target with heavy tails and labels."""
+    truth = np.random.default_rng(0).standard_normal(COLUMNS) * (np.arange(COLUMNS) % 3 == 0) / 3
+    rng = np.random.default_rng([1, index])
+    X = rng.standard_normal((COLUMNS, rows))
+    for j in range(1, COLUMNS):
+        X[j] = 0.6 * X[j - 1] + 0.8 * X[j]
+    z = truth @ X
+    return (
+        np.ascontiguousarray(X.T),
+        z + rng.standard_t(3, rows),
+        1.0 * (z > rng.logistic(size=rows)),
+    )
+
+
+def problems(X, y, labels, **options):
+    n = X.shape[0]
+    return {
+        "lasso": partial(tw.lasso, X, y, n / 100, **options),
+        "logistic_l2": partial(tw.logistic_l2, X, labels, 1.0, **options),
+        "logistic_l1": partial(tw.logistic_l1, X, labels, n / 500, **options),
+        "huber_l2": partial(tw.huber_l2, X, y, 1.0, **options),
+        "quantile_l1": partial(tw.quantile_l1, X, y, 0.002, **options),
+    }
+
+
+def cluster(**options):
+    return LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options
+    )
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3  # in kB on Linux
+
+
+def timed(call):
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def load(path, tally=None):
+    if tally:
+        with open(tally, "ab") as file:
+            file.write(b".")
+    return np.load(path)
+
+
+def streamed(folder, names):
+    folder.mkdir(parents=True, exist_ok=True)
+    count, tally = STREAMED_ROWS // STREAMED_BLOCK, folder / "reads"
+    paths = [[folder / f"{name}{i}.npy" for name in ("X", "y", "labels")] for i in range(count)]
+    for i, own in enumerate(paths):
+        if not own[-1].exists():
+            for path, array in zip(own, block(i, STREAMED_BLOCK), strict=True):
+                np.save(path, array)
+
+    def column(k, *shape, tally=None):
+        parts = (dask.delayed(load)(own[k], tally) for own in paths)
+        return da.concatenate([da.from_delayed(p, (STREAMED_BLOCK, *shape), float) for p in parts])
+
+    calls = problems(column(0, COLUMNS, tally=tally), column(1), column(2), fit_intercept=True)
+    for name in names or calls:
+        with cluster(memory_limit="800MB") as workers, Client(workers) as client:
+            tally.write_bytes(b"")
+            before = set(client.nthreads())
+            fit, seconds = timed(calls[name])
+            print(
+                f"{name}: {seconds:.1f} s, {tally.stat().st_size / count:.2f} passes, "
+                f"{fit.n_iter} iterations, gap / objective {fit.gap / fit.objective:.0e}, "
+                f"workers {max(client.run(peak_megabytes).values()):.0f} MB, "
+                f"{len(before - set(client.nthreads()))} lost, client {peak_megabytes():.0f} MB",
+                flush=True,
+            )
+            del fit
+
+
+def peer_seconds(name, X, y, labels, fit, objective):
+    """The quickest of dask-glm's algorithms, each stopped at the first iteration that is close."""
+    from dask_glm import algorithms, families
+
+    options = {"normalize": False}
+    if name == "lasso":  # its loss has no factor of a half
+        options |= {"family": families.Normal, "regularizer": "l1", "lamduh": 2 * fit.lam}
+        ways = {"proximal_grad": {"tol": 0}, "admm": {"abstol": 0, "reltol": 0, "rho": 1e5}}
+    elif name == "logistic_l1":
+        options |= {"regularizer": "l1", "lamduh": fit.lam}
+        ways = {"proximal_grad": {"tol": 0}, "admm": {"abstol": 0, "reltol": 0, "rho": 1e4}}
+    elif name == "logistic_l2":  # Newton's method ignores the penalty, which is slight here
+        options |= {"regularizer": "l2", "lamduh": fit.lam}
+        ways = {"newton": {"tol": 0}, "lbfgs": {"tol": 0}}
+    else:
+        return ""
+    target, best, report = y if name == "lasso" else labels, 30.0, []
+    for way, more in ways.items():
+        solve = partial(getattr(algorithms, way), X, target, **options, **more)
+        steps, excess, seconds = 1, np.inf, 0.0
+        while excess > SAME_OBJECTIVE and 1.5 * seconds < best:
+            steps += max(1, steps // 2)
+            coef, seconds = timed(partial(solve, max_iter=steps))
+            excess = objective(np.asarray(coef)) / fit.objective - 1
+        best = min(best, seconds) if excess <= SAME_OBJECTIVE else best
+        report.append(f"{way} {seconds:.1f} s for {steps} steps, excess {excess:.0e}")
+    return "; dask-glm " + ", ".join(report)
+
+
+def persisted(threads, peer, names):
+    rows = PERSISTED_ROWS // PERSISTED_BLOCKS
+    parts = [dask.delayed(block, nout=3)(i, rows) for i in range(PERSISTED_BLOCKS)]
+    arrays = [
+        da.concatenate([da.from_delayed(part[k], shape, float) for part in parts])
+        for k, shape in enumerate([(rows, COLUMNS), (rows,), (rows,)])
+    ]
+    X, y, labels = dask.compute(*arrays)
+
+    def objective(name, lam, w):
+        z = X @ w
+        loss = (y - z) @ (y - z) / 2 if name == "lasso" else np.logaddexp(0, z).sum() - labels @ z
+        return loss + lam * (w @ w / 2 if name == "logistic_l2" else np.abs(w).sum())
+
+    with (
+        nullcontext() if threads else cluster(memory_limit="8GB") as workers,
+        nullcontext() if threads else Client(workers),
+    ):
+        arrays = dask.persist(*arrays)
+        if not threads:
+            wait(arrays)
+        local, remote = problems(X, y, labels), problems(*arrays)
+        for name in names or local:
+            pairs = [(timed(local[name])[1], timed(remote[name])[1]) for _ in range(4)]
+            (near, far), fit = np.median(pairs[1:], axis=0), remote[name]()
+            line = f"{name}: NumPy {near:.2f} s, Dask {far:.2f} s, ratio {far / near:.1f}"
+            if peer:
+                line += peer_seconds(name, *arrays, fit, partial(objective, name, fit.lam))
+            print(line, flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    commands = parser.add_subparsers(dest="command", required=True)
+    first, second = commands.add_parser("streamed"), commands.add_parser("persisted")
+    first.add_argument("folder", type=Path)
+    second.add_argument("--threads", action="store_true", help="use Dask's threaded scheduler")
+    second.add_argument("--no-peer", action="store_true", help="leave out dask-glm")
+    for command in (first, second):
+        command.add_argument("problems", nargs="*")
+    options = parser.parse_args()
+    if options.command == "streamed":
+        streamed(options.folder, options.problems)
+    else:
+        persisted(options.threads, not options.no_peer, options.problems)
+
+
+if __name__ == "__main__":
+    main()
