@@ -224,6 +224,8 @@ class Curvature:
         model, gram = quadratic(matrix, weights, design.mean is not None, ridge, with_gram)
         if by_rows and self._row_products is not None:
             self.inverse = row_space.solver(model, self._row_products, ridge[0])
+            if self.inverse is None and self._set.wants_gram(1.0):  # which needs no extra ridge
+                model, gram = quadratic(matrix, weights, design.mean is not None, ridge, True)
         elif plain and gram is not None:
             factor = _kernels.factor.Cholesky(gram, MIN_PIVOT)
             if factor.rank == len(gram):

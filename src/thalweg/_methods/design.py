@@ -153,6 +153,8 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
         moments = measure(design.matrix.shifted(np.where(offset, design.mean, 0), weights))
     design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
     gram = None if moments.gram is None else design._centre_gram(moments.gram, 0)
+    if gram is not None and not variation.all():
+        gram[variation == 0] = gram[:, variation == 0] = 0
     return Survey(design, units, y, (rough, fine), moments.products, gram)
 
 

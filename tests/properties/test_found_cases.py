@@ -1,0 +1,30 @@
+"""Plain forms of the faults that the long mode has found."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from logistic_checks import table
+
+import thalweg as tw
+
+
+def test_a_constant_sparse_column_gets_no_coefficient(rng):
+    X = np.c_[rng.normal(size=(300, 2)), np.full(300, -192.0)]
+    for _ in range(20):
+        options = {"fit_intercept": True, "sample_weight": 10 ** rng.uniform(-3, 3, 300)}
+        y = X[:, 0] + rng.normal(size=300)
+        fit = tw.ols(sp.csr_array(X), y, **options)
+        assert (fit.rank, fit.coef[2]) == (2, 0)
+        np.testing.assert_allclose(fit.coef, tw.ols(X, y, **options).coef, rtol=1e-9)
+
+
+def test_a_wide_ridge_logistic_fit_with_several_columns_of_timestamps(rng):
+    X, y = table(rng, 8, 60)
+    X[:, 3:8] += 1.7e9
+    fit = tw.logistic_l2(X, y, 0.1)
+    assert fit.converged
+    assert fit.n_iter < 30
+    # A ridge ignores rotations, and this one leaves the offset in a single column.
+    Q = np.linalg.qr(np.c_[np.ones(5), np.eye(5)[:, :4]]).Q
+    X[:, 3:8] = (X[:, 3:8] - 1.7e9) @ Q + [1.7e9 * Q[:, 0].sum(), 0, 0, 0, 0]
+    assert fit.objective == pytest.approx(tw.logistic_l2(X, y, 0.1).objective, rel=1e-6)
