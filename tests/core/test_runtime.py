@@ -1,15 +1,19 @@
-"""Imports, CPU levels, threads, fork and Ctrl-C."""
+"""Imports, CPU levels, threads, fork, Ctrl-C and leaks."""
 
+import gc
 import os
 import subprocess
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import every_call
 import numpy as np
 import pytest
 import scipy.sparse as sp
 import threadpoolctl
+from every_call import bits
 
 import thalweg as tw
 from thalweg import _kernels
@@ -19,9 +23,8 @@ posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
 def run(code, **environment):
     command = [sys.executable, "-W", "error", "-c", textwrap.dedent(code)]
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=120
-    )
+    place = {"env": os.environ | environment, "cwd": Path(__file__).parent}
+    done = subprocess.run(command, **place, capture_output=True, text=True, timeout=120)
     return done.stdout.strip() if done.returncode == 0 else done.stderr
 
 
@@ -89,18 +92,86 @@ def test_concurrent_calls(solve):
         np.testing.assert_array_equal(list(pool.map(solve, range(16))), [solve()] * 16)
 
 
-@posix
-def test_a_forked_child_can_solve():
+@pytest.fixture(scope="module")
+def calls():
+    return every_call.threaded()
+
+
+def test_eight_threads_mix_all_calls_and_leave_the_limits_alone(calls):
+    with threadpoolctl.threadpool_limits(2):
+        before, expected = threadpoolctl.threadpool_info(), list(map(bits, calls.values()))
+        with ThreadPoolExecutor(8) as pool:
+            assert list(pool.map(bits, [*calls.values()] * 4)) == expected * 4
+        assert threadpoolctl.threadpool_info() == before
+
+
+@pytest.mark.parametrize("name", every_call.solvers(30, 3))
+def test_an_error_in_a_callback_comes_through_and_leaves_no_trace(calls, name):
+    def fail(*_):
+        raise LookupError("from the callback")
+
+    with threadpoolctl.threadpool_limits(2):
+        expected, before = bits(calls[name]), (threadpoolctl.threadpool_info(), np.geterr())
+        with pytest.raises(LookupError, match="from the callback"):
+            calls[name](callback=fail)
+        assert (threadpoolctl.threadpool_info(), np.geterr()) == before
+        assert bits(calls[name]) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_no_call_starts_more_threads_than_the_limit():
     code = """
-        import os, numpy as np, thalweg as tw
-        X = np.random.default_rng(0).normal(size=(50_000, 20))
-        expected = tw.lasso(X, X[:, 0], 1.0).objective
+        import os, every_call, threadpoolctl
+        calls, before = every_call.threaded(), len(os.listdir("/proc/self/task"))
+        for limit in None, 2, 3:
+            with threadpoolctl.threadpool_limits(limit, "thalweg"):
+                for call in calls.values():
+                    call()
+            print(1 + len(os.listdir("/proc/self/task")) - before)
+    """
+    assert run(code, OMP_NUM_THREADS="1").split() == ["1", "2", "3"]
+
+
+@posix
+def test_a_forked_child_can_make_every_call():
+    code = """
+        import os, every_call
+        calls = every_call.threaded().values()
+        answers = lambda: list(map(every_call.bits, calls))
+        expected = answers()
         if (child := os.fork()) == 0:
-            os._exit(7 if tw.lasso(X, X[:, 0], 1.0).objective == expected else 1)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        print(status, tw.lasso(X, X[:, 0], 1.0).converged)
+            os._exit(7 if answers() == expected else 1)
+        print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), answers() == expected)
     """
     assert run(code, OMP_NUM_THREADS="2") == "7 True"
+
+
+@posix
+def test_ctrl_c_at_any_point_of_a_solve_leaves_no_trace():
+    code = """
+        import signal, every_call, numpy as np, threadpoolctl
+
+        def interrupt(number, frame):
+            # Python cannot shield the insides of context managers, so wait for the algorithms.
+            if frame.f_globals["__name__"].startswith(("thalweg._methods", "thalweg._backends")):
+                raise KeyboardInterrupt
+            signal.setitimer(signal.ITIMER_REAL, 1e-4)
+
+        signal.signal(signal.SIGALRM, interrupt)
+        calls, stopped = every_call.solvers(6000, 30), set()
+        state = lambda: (list(map(every_call.bits, calls.values())), np.geterr())
+        before = state(), threadpoolctl.threadpool_info()
+        for name, call in calls.items():
+            for delay in np.geomspace(1e-4, 1e-2, 8):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, delay)
+                    for _ in range(1000):
+                        call()
+                except KeyboardInterrupt:
+                    stopped.add(name)
+        print(stopped == set(calls), (state(), threadpoolctl.threadpool_info()) == before)
+    """
+    assert run(code, OMP_NUM_THREADS="2") == "True True"
 
 
 @posix
@@ -119,3 +190,21 @@ def test_ctrl_c_stops_a_kernel_and_leaves_the_pool_usable():
         print(gram(X, None, np.zeros(1), None, 0, None).item())
     """
     assert run(code, OMP_NUM_THREADS="2").split() == ["check_signals", "1000000.0"]
+
+
+def test_memory_is_flat_over_ten_thousand_calls():
+    """Every array and every workspace of a kernel is at least one block of Python's allocator."""
+    solvers, losses = every_call.solvers(30, 3).values(), every_call.losses(4).values()
+    one_round, rounds = [*solvers, *[*losses] * 4], 200
+    assert rounds * len(one_round) >= 10_000
+
+    def held_after(rounds):
+        for call in one_round * rounds:
+            call()
+        gc.collect()
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+        references = sum(sys.getrefcount(call.args[0]) for call in one_round)
+        return np.array([sys.getallocatedblocks(), references])
+
+    warm = held_after(30)  # fills caches and free lists
+    assert (held_after(rounds) - warm < rounds).all()
