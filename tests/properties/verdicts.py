@@ -1,0 +1,139 @@
+"""One way to solve and judge a case, over the judges that each problem's own tests use."""
+
+import warnings
+from dataclasses import fields
+from types import SimpleNamespace
+
+import logistic_checks
+import numpy as np
+import scipy.sparse as sp
+from cases import LOGISTIC, SQUARES
+from lasso_checks import EPS, WIDE, Judge
+from robust_checks import HuberJudge, QuantileJudge
+from scipy.special import expit
+
+import thalweg as tw
+
+
+def solve(case, backend=None, store=None, function=None, **controls):
+    """The fit's fields on the host, and the warning that it must give unless it has converged."""
+    array = np.asarray if backend is None else backend.array
+    options = case.options | controls
+    if "sample_weight" in options:
+        options["sample_weight"] = array(options["sample_weight"])
+    lam = () if function or case.solver in ("ols", "nnls") else (case.lam,)
+    X = (store or array)(case.X)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", tw.ConvergenceWarning)
+        fit = getattr(tw, function or case.solver)(X, array(case.y), *lam, **options)
+    assert len(caught) == (not fit.converged), "warning"
+    parts = {field.name: getattr(fit, field.name) for field in fields(fit)}
+    for name in ("coef", "intercept", "dual") if backend else ():
+        parts[name] = None if parts[name] is None else backend.numpy(parts[name])
+    return SimpleNamespace(**parts, warning=str(caught[0].message) if caught else "")
+
+
+def repeated_entries(X):
+    """COO in which each entry is stored as two halves, in reverse order."""
+    A = sp.coo_array(X)
+    data, row, col = (np.tile(a, 2)[::-1] for a in (A.data / 2, A.row, A.col))
+    return sp.coo_array((data, (row.astype(np.int64), col.astype(np.int64))), X.shape)
+
+
+STORES = {
+    "csr": sp.csr_array,
+    "csc": sp.csc_array,
+    "coo": repeated_entries,
+    "fortran": np.asfortranarray,
+    "strided": lambda X: np.repeat(X[::-1], 2, axis=1)[::-1, ::2],
+}
+
+
+class Verdict:
+    """A case's primal and dual problems, in extended precision."""
+
+    def __init__(self, case):
+        self.case, solver = case, case.solver
+        X, y, lam, options = case.X.astype(np.float64), case.y, case.lam, case.options
+        self.X, self.s = X.astype(WIDE), case.weights
+        if solver in SQUARES:
+            self.judge = Judge(X, y, lam, **{"positive": solver == "nnls"} | options)
+        elif solver not in LOGISTIC:
+            self.judge = (HuberJudge if solver == "huber_l2" else QuantileJudge)(
+                X, y, lam, **options
+            )
+
+    def primal(self, fit):
+        case, w, b = self.case, np.asarray(fit.coef, WIDE), WIDE(fit.intercept)
+        assert case.options["fit_intercept"] or b == 0
+        assert not w[np.isinf(case.factors)].any()
+        if case.solver in LOGISTIC:
+            return logistic_checks.primal(
+                case.solver, self.X, case.y, case.lam, w, b, **case.options
+            )
+        judge = self.judge
+        if case.solver in SQUARES:
+            return judge.primal(w, b)
+        return float(judge.primal(judge.y - judge.X @ w[judge.open] - b, w[judge.open], fit))
+
+    def dual(self, fit):
+        """The value at the fit's dual point, which must be feasible, and its rounding."""
+        case, u = self.case, np.asarray(fit.dual, WIDE)
+        assert not u[self.s == 0].any()
+        if case.solver in LOGISTIC:
+            bound = logistic_checks.dual(case.solver, self.X, case.y, case.lam, u, **case.options)
+            return bound, 0.0
+        if case.solver in SQUARES:
+            return self.judge.dual(u), 0.0
+        return self.judge.dual(u[self.judge.kept], np.asarray(fit.coef, WIDE)[self.judge.open])
+
+    def rounding(self, fit, eps=EPS):
+        """How far the objective moves if each residual is off by the rounding of its terms."""
+        case, w, b = self.case, np.asarray(fit.coef, WIDE), WIDE(fit.intercept)
+        error = 16 * eps * (np.abs(self.X) @ np.abs(w) + abs(b) + np.abs(case.y))
+        z = self.X @ w + b
+        if case.solver in LOGISTIC:
+            return float(self.s @ (error * expit(error - case.y * z)))
+        if case.solver in SQUARES:
+            size = np.sqrt(self.s @ error**2)
+            return float(size * (size + np.sqrt(self.s @ (case.y - z) ** 2)))
+        return float(self.judge.slope * self.s @ error)
+
+    def check(self, fit, tol=None):
+        """The objective is right, the dual point proves the gap, and `converged` is earned."""
+        value, rounding = self.primal(fit), self.rounding(fit)
+        assert fit.coef.dtype == self.case.X.dtype
+        assert abs(fit.objective - value) <= 1e-10 * value + rounding, "objective"
+        if np.isnan(fit.gap):
+            assert fit.dual is None
+            assert self.case.lam == 0 or not self.case.factors.any()
+            return
+        assert fit.gap >= 0
+        if fit.dual is not None:
+            bound, doubt = self.dual(fit)
+            slack = 1e-10 * (value + fit.gap) + 8 * rounding + doubt
+            assert value - bound <= fit.gap + slack, "the dual point does not prove the gap"
+        # These two give up what float32 coefficients cannot express, and their gap says so.
+        if fit.converged and not (fit.problem in ("ols", "nnls") and self.is_blurred()):
+            assert fit.gap <= self.allowance(fit, tol), "converged with a large gap"
+
+    def is_blurred(self):
+        """Whether X is float32, and some combination of its columns is lost in that rounding."""
+        if self.case.X.dtype != np.float32:
+            return False
+        X = self.X if not self.case.options["fit_intercept"] else np.c_[self.X, self.X[:, 0] ** 0]
+        X = (np.sqrt(self.s)[:, None] * X)[self.s > 0].astype(float)
+        X = X[:, X.any(axis=0)]
+        sizes = np.linalg.svd(X / np.linalg.norm(X, axis=0), compute_uv=False)
+        return bool(((sizes > EPS) & (sizes < 1e-5)).any())
+
+    def allowance(self, fit, tol=None):
+        """The largest gap of a converged fit. `tol` applies before coefficients are rounded."""
+        single = fit.coef.dtype == np.float32
+        tol = tol or (1e-5 if single else 1e-8)
+        return 1.001 * tol * fit.objective + 8 * self.rounding(fit, np.finfo(fit.coef.dtype).eps)
+
+    def compare(self, fit, rival):
+        """No other point, however it was found, may lie under the fit's lower bound."""
+        slack = 1e-11 * (fit.objective + fit.gap) + self.rounding(fit) + 8 * self.rounding(rival)
+        assert not fit.objective - fit.gap > self.primal(rival) + slack, "the gap is no bound"
