@@ -9,6 +9,7 @@ from gpu_cases import CONVEX, SOLVERS, answer, assert_same_optimum, regression
 from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
+from thalweg._methods.quantile_band import Band
 
 
 @pytest.mark.parametrize(("order", "dtype"), [("C", np.float64), ("F", np.float32)])
@@ -85,3 +86,18 @@ def test_the_generic_code_also_runs_on_cupy(cupy, rng):
         fit = tw.lasso(cupy.asarray(X), cupy.asarray(y), 1.0)
     assert "array API" in fit.method
     assert_same_optimum(fit, tw.lasso(X, y, 1.0), fit.coef.get())
+
+
+def test_a_quantile_fit_leaves_less_to_the_host(cupy, rng, monkeypatch):
+    solve, heights, (X, y) = Band.solve, [], regression(rng, 100_000, 12)
+
+    def watched(band, rows, *others, **options):
+        heights.append(len(rows))
+        return solve(band, rows, *others, **options)
+
+    monkeypatch.setattr(Band, "solve", watched)
+    expected = tw.quantile_l1(X, y, 0.0)
+    on_the_cpu, heights[:] = max(heights), []
+    fit = tw.quantile_l1(cupy.asarray(X), cupy.asarray(y), 0.0)
+    assert_allclose(fit.coef.get(), expected.coef, atol=1e-11)
+    assert max(heights) < on_the_cpu / 2

@@ -81,7 +81,7 @@ class QuantileLoss(SmoothedLoss):
         """The rows on which pivots for `size` coefficients cost about as much as a Newton step."""
         X = self.design.matrix
         size = min(size + MIN_SPARE, X.shape[1]) + 1
-        balanced = (X.entries + STEP_ENTRIES) / (size * (size + PIVOT_COLUMNS))
+        balanced = (X.entries / X.speed + STEP_ENTRIES) / (size * (size + PIVOT_COLUMNS))
         if X.remote:  # the band comes to the host
             balanced = min(balanced, X.sample_rows)
         return int(max(MIN_BAND, BAND_PER_COLUMN * size, balanced))

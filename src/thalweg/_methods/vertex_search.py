@@ -146,8 +146,9 @@ class VertexSearch:
 
     def _spare(self, size: int, rows: int) -> int:
         """How many columns a round gets besides the support."""
+        X = self.loss.design.matrix
         # With a pivot for each of the support, so many entries cost about as much as another round.
-        entries = (self.loss.design.matrix.entries + STEP_ENTRIES) / max(size, 2 * MIN_SPARE)
+        entries = (X.entries / X.speed + STEP_ENTRIES) / max(size, 2 * MIN_SPARE)
         # Before a round on part of the rows, Newton steps have nearly found the support.
         growth = size // (2 if rows == self.loss.count else 8)
         return int(max(MIN_SPARE, growth, entries / max(rows, MIN_SPARE)))

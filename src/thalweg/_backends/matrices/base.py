@@ -40,6 +40,7 @@ class Matrix(ABC):
     take_copies = False  #: whether `take` holds a copy of its columns
     remote = False  #: whether each operation is a trip to workers, however few rows it needs
     streamed = False  #: whether they read or compute X afresh for it
+    speed = 1.0  #: of a pass, over that of the host on as many entries
     shift: Floats  #: what `shifted` has taken from each column so far
 
     @property

@@ -20,6 +20,8 @@ MIN_PACKED = 5
 class OnCupy(Matrix):
     """What the dense and sparse matrices share."""
 
+    speed = 20.0  # an estimate: cards have 10 to 60 times the memory bandwidth of their hosts
+
     def row_ranges(self) -> list[tuple[int, int]]:
         n, p = self.shape
         height = max(1, min(max(self.entries // 8, MIN_BLOCK), MAX_BLOCK) // max(p, 1))
