@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import reduce
 from importlib import import_module
+from operator import mul
 from typing import Any, ClassVar, Literal
 
 import array_api_compat as compat
@@ -117,6 +119,10 @@ class Space:
 
         If one is an operation of a matrix, it should come first.
         """
+        on_device = not (self.is_numpy or self.blocked)
+        if on_device and all(call[0] in (self.dot, self.sum) for call in calls):  # one wait for all
+            sums = [self.xp.sum(reduce(mul, call[1:])) for call in calls]
+            return self.to_host(self.xp.stack(sums)).tolist()
         results = [self.later(*call) for call in calls]
         del calls  # a cluster stores the vectors that are still referred to
         return [result() for result in results]
