@@ -13,6 +13,7 @@ from .._backends.dispatch import common_space
 from .._inputs import Data
 from .._results import Fit
 from .._typing import Array, Floats
+from .idle_rows import build_problem, restored
 from .monitor import Callback, Monitor, share_done
 
 
@@ -110,7 +111,7 @@ def _solve(
     name: str, build: Callable[[Data, float], Problem], call: Call, lam: float | None
 ) -> Fit:
     with call.monitor(name) as monitor, call.checked() as (data, tol):
-        problem = build(data, tol)
+        problem, kept = build_problem(build, data, tol)
         problem.start(call.start(data), lam or 0.0)
         for n_iter, step in enumerate(problem.iterate(lam or 0.0), 1):
             done = 1.0 if step.converged else share_done(step.objective, step.gap, tol)
@@ -126,7 +127,7 @@ def _solve(
             intercept=data.export(data.dtype(point.intercept)),
             objective=point.objective,
             gap=point.gap,
-            dual=None if dual is None else data.export(dual),
+            dual=None if dual is None else data.export(restored(dual, kept, data)),
             lam=lam,
             converged=step.converged,
             n_iter=np.full(len(point.gap), n_iter) if point.coef.ndim == 2 else n_iter,
@@ -149,7 +150,7 @@ def solve_path(
     grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else _inputs.lams(lams)
     with call.monitor(name) as monitor, call.checked() as (data, tol):
         series = _Series(name, "lam", len(grid), data, tol, monitor)
-        problem = build(data, tol, len(grid))
+        problem, _ = build_problem(build, data, tol, len(grid))
         if lams is None:
             top = problem.lam_max()
             grid = top * grid if top else np.zeros(1)
@@ -161,6 +162,12 @@ def solve_path(
         return series.result(problem, grid)
 
 
+def solve_lam_max(build: Callable[[Data, float, int], PathProblem], call: Call) -> float:
+    """The top of a path. `build` is told to expect no solves."""
+    with call.checked() as (data, tol):
+        return build_problem(build, data, tol, 0)[0].lam_max()
+
+
 def solve_quantiles(
     name: str, build: Callable[[Data, float], QuantileProblem], call: Call, lam: Any, grid: Floats
 ) -> Fit:
@@ -168,13 +175,13 @@ def solve_quantiles(
     lam = _inputs.non_negative("lam", lam)
     with call.monitor(name) as monitor, call.checked() as (data, tol):
         series, duals = _Series(name, "quantile", len(grid), data, tol, monitor), {}
-        problem = build(data, tol)
+        problem, kept = build_problem(build, data, tol)
         start = None if call.init is None else _inputs.initial_coef(call.init, data, len(grid))
         for k in np.argsort(grid, kind="stable").tolist():
             problem.set_quantile(float(grid[k]))
             problem.start(start if start is None or start.ndim == 1 else start[:, k], lam)
             series.add(problem, lam, grid, k)
-            duals[k] = problem.dual()
+            duals[k] = restored(problem.dual(), kept, data)
             if monitor.interrupted:
                 break
         dual = data.X.space.xp.stack([duals[k] for k in sorted(duals)], axis=1)

@@ -1,46 +1,66 @@
-"""Rows of zero weight, which may hold anything.
+"""Rows of zero weight, which may hold any finite values.
 
 Multiplying them by zero costs no copy and nearly always suffices. It does not if they set the unit
-of a column or make a product overflow. Then they are dropped.
+of a column or make a product overflow. Then the problem is built again without them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 
-from .._backends.dispatch import Space
 from .._inputs import Data
 from .._methods.design import SAFE_SQUARES, Survey
 from .._typing import Array
 
-
-def interfere(data: Data, survey: Survey) -> bool:
-    """Whether the rows of zero weight may have spoilt the survey, or may spoil the solve."""
-    X, xp = data.X, data.X.space.xp
-    if data.weights is None or xp.all(data.weights > 0):
-        return False
-    if survey.units is not None:
-        return True
-    idle = xp.astype(data.weights == 0, xp.float64)
-    squares = X.moments(idle, idle).squares
-    if not (squares < SAFE_SQUARES).all():
-        return True
-    # These columns are empty on the other rows, or else too small there to be used as they are.
-    faint = np.flatnonzero((survey.design.reach**2 < 1 / SAFE_SQUARES) & (squares > 0))
-    if not len(faint):
-        return False
-    largest = X.take(faint).take_rows(xp.nonzero(data.weights)[0]).max_abs()
-    return bool(((largest > 0) & (largest < SAFE_SQUARES**-0.25)).any())
+P = TypeVar("P")
 
 
-def dropped(data: Data) -> Data:
-    """A copy of the rows of positive weight."""
-    xp = data.X.space.xp
-    rows = xp.nonzero(data.weights)[0]
+class _Interference(Exception):
+    """Leaves the construction of a problem, for `build_problem` to start again."""
+
+
+def watch(data: Data) -> Callable[[Survey], None]:
+    """A check on the survey of `data`. A backend may serve both with one pass."""
+    X, space, weights = data.X, data.X.space, data.weights
+    if weights is None or space.xp.all(weights > 0):
+        return lambda survey: None
+    idle = space.xp.astype(weights == 0, space.xp.float64)
+    moments = space.later(X.moments, idle, idle)
+
+    def check(survey: Survey) -> None:
+        squares, counted = moments().squares, survey.design.reach**2
+        # These columns are empty on the other rows, or else too small there to be used as they are.
+        faint = counted < 1 / SAFE_SQUARES
+        if survey.units is not None or not all(
+            squares < SAFE_SQUARES * np.where(faint, 1, counted)
+        ):
+            raise _Interference
+        if len(columns := np.flatnonzero(faint & (squares > 0))):
+            largest = X.take(columns).take_rows(space.xp.nonzero(weights)[0]).max_abs()
+            if ((largest > 0) & (largest < SAFE_SQUARES**-0.25)).any():
+                raise _Interference
+
+    return check
+
+
+def build_problem(build: Callable[..., P], data: Data, *args: Any) -> tuple[P, Array | None]:
+    """`build(data, *args)`, and a mask of the rows that it was given if those are not all."""
+    try:
+        return build(data, *args), None
+    except _Interference:
+        assert data.weights is not None
+    xp, kept = data.X.space.xp, data.weights > 0
+    rows = xp.nonzero(kept)[0]
     y, weights = xp.take(data.y, rows, axis=0), xp.take(data.weights, rows)
-    return replace(data, X=data.X.take_rows(rows), y=y, weights=weights)
+    return build(replace(data, X=data.X.take_rows(rows), y=y, weights=weights), *args), kept
 
 
-def restored(vector: Array, weights: Array, space: Space) -> Array:
-    """A vector over the rows of positive weight, with zeros put back for the others."""
-    return space.spread(vector, weights > 0)
+def restored(dual: Array, kept: Array | None, data: Data) -> Array:
+    """A dual point, with zeros for the rows that were left out."""
+    if kept is None:
+        return dual
+    return (
+        data.X.space.spread(dual, kept) if dual.ndim == 1 else data.X.space.spread(dual.T, kept).T
+    )

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _inputs
 from .._results import Fit
-from .driver import Call, solve, solve_path
+from .driver import Call, solve, solve_lam_max, solve_path
 from .monitor import Callback
 from .scaled_lasso import ScaledLasso
 
@@ -143,8 +143,8 @@ def lasso_lam_max(
     penalty_weights: Any = None,
     positive: bool = False,
 ) -> float:
-    with Call(X, y, sample_weight).checked() as (data, tol):
-        return _builder(fit_intercept, penalty_weights, positive)(data, tol, 0).lam_max()
+    build = _builder(fit_intercept, penalty_weights, positive)
+    return solve_lam_max(build, Call(X, y, sample_weight))
 
 
 def _builder(fit_intercept: Any, penalty_weights: Any, positive: Any) -> partial[ScaledLasso]:

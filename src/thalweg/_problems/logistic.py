@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import _inputs
 from .._results import Fit
-from .driver import Call, solve, solve_path
+from .driver import Call, solve, solve_lam_max, solve_path
 from .monitor import Callback
 from .scaled_logistic import ScaledLogistic
 
@@ -194,8 +194,7 @@ def logistic_l1_lam_max(
     sample_weight: Any = None,
     penalty_weights: Any = None,
 ) -> float:
-    with Call(X, y, sample_weight).checked() as (data, tol):
-        return _builder(True, fit_intercept, penalty_weights)(data, tol).lam_max()
+    return solve_lam_max(_builder(True, fit_intercept, penalty_weights), Call(X, y, sample_weight))
 
 
 def _builder(l1: bool, fit_intercept: Any, penalty_weights: Any) -> partial[ScaledLogistic]:

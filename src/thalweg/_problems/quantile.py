@@ -10,7 +10,7 @@ from .._backends.convert import position, real_array
 from .._backends.dispatch import HOST
 from .._results import Fit
 from .._typing import Floats
-from .driver import Call, solve, solve_path, solve_quantiles
+from .driver import Call, solve, solve_lam_max, solve_path, solve_quantiles
 from .monitor import Callback
 from .scaled_quantile import ScaledQuantile
 
@@ -139,8 +139,7 @@ def quantile_l1_lam_max(
     penalty_weights: Any = None,
 ) -> float:
     build = _builder(_one_quantile(quantile), fit_intercept, penalty_weights)
-    with Call(X, y, sample_weight).checked() as (data, tol):
-        return build(data, tol).lam_max()
+    return solve_lam_max(build, Call(X, y, sample_weight))
 
 
 def _builder(quantile: float, fit_intercept: Any, penalty_weights: Any) -> partial[ScaledQuantile]:

@@ -1,11 +1,8 @@
 """The change of variables for fits whose target may hold wild values."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._inputs import Data
-from .._methods.design import SAFE_SQUARES
 from .._methods.smoothed_loss import SmoothedLoss, rough_quantile
 from .._typing import Array, Floats, Indices
 from .units import Units
@@ -20,13 +17,7 @@ class RobustUnits(Units):
 
     def __init__(self, data: Data, centre: bool) -> None:
         super().__init__(data, centre=centre, with_gram=False)
-        self._space = space = data.X.space
-        self._kept: Array | None = None  # which rows the solver sees, if not all
-        if data.weights is not None and self._spoilt(kept := data.weights > 0):
-            self._kept, rows, take = kept, space.xp.nonzero(kept)[0], space.xp.take
-            y, weights = take(data.y, rows), take(data.weights, rows)
-            data = replace(data, X=data.X.take_rows(rows), y=y, weights=weights)
-            super().__init__(data, centre=centre, with_gram=False)
+        space = data.X.space
         self.design = self.survey.design
         self.target, self._centre = self.survey.y, 0.0
         if centre:
@@ -35,20 +26,8 @@ class RobustUnits(Units):
             self._centre = rough_quantile(self.design, y, 0.5)
             self.target = self.survey.y = y - self._centre
 
-    def _spoilt(self, kept: Array) -> bool:
-        """Whether rows of zero weight may have set a unit, or could overflow in a product."""
-        design, xp = self.survey.design, self._space.xp
-        if xp.all(kept):
-            return False
-        if self.survey.units is not None:
-            return True
-        factors = np.minimum(design.total / design.reach**2, SAFE_SQUARES**3)
-        return not xp.all(design.matrix.row_squares(factors) < SAFE_SQUARES)
-
     def dual(self, u: Array) -> Array:
-        """The solver's dual point, for the caller's rows and weights."""
-        if self._kept is not None:
-            u = self._space.spread(u, self._kept)
+        """The solver's dual point, for the caller's weights."""
         return u * self.weight
 
     def exported(

@@ -17,7 +17,6 @@ from .._methods.dual_ascent import ascend
 from .._methods.logistic_dual import Certificate, Penalty, examine
 from .._methods.logistic_newton import LogisticNewton
 from .._typing import Array, Floats
-from . import idle_rows
 from .driver import Point, Step
 from .units import Units
 
@@ -58,12 +57,7 @@ class ScaledLogistic:
     ) -> None:
         factors = _inputs.penalty_weights(penalty_weights, data)
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
-        self._given_weights = data.weights
         self._units = Units(data, centre=fit_intercept, with_gram=False)
-        self._dropped = idle_rows.interfere(data, self._units.survey)
-        if self._dropped:
-            data = idle_rows.dropped(data)
-            self._units = Units(data, centre=fit_intercept, with_gram=False)
         self._X, self._l1, self._design = data.X, l1, self._units.survey.design
         labels = Labels(data.y, self._design.weights, data.X.space)
         self._newton = LogisticNewton(self._units.survey, labels, tol)
@@ -200,7 +194,7 @@ class ScaledLogistic:
         if math.isnan(self._certificate.gap):
             return None
         u = self._newton.dual.u * (self._certificate.factor * self._units.weight)
-        return idle_rows.restored(u, self._given_weights, self._X.space) if self._dropped else u
+        return u
 
     def _penalty_at(self, lam: float) -> Penalty:
         units, zeros = self._units.columns, np.zeros(len(self._factors))

@@ -14,7 +14,6 @@ from .._inputs import Data
 from .._methods.design import EPS, SAFE_SQUARES, power_of_two
 from .._methods.targets import Standing, Targets, means
 from .._typing import Array, Floats
-from . import dropped_rows
 from .driver import Point, Step
 from .units import Units
 
@@ -45,13 +44,7 @@ class TargetUnits:
             on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
             memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
         Y = space.contiguous(data.y.T if data.y.ndim == 2 else data.y[None, :])
-        largest = dropped_rows.watch(data)
         self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
-        self._dropped = dropped_rows.spoil(self._units.survey, largest)
-        if self._dropped:
-            kept = dropped_rows.remove(replace(data, y=Y))
-            Y = kept.y
-            self._units = Units(replace(kept, y=Y[0, :]), centre=centre, with_gram=with_gram)
         self.survey, self.columns = self._units.survey, self._units.columns
         if k == 1:
             self._y, self._means = np.array([self._units.y]), np.array([self.survey.y_mean])
@@ -131,7 +124,6 @@ class TargetUnits:
         R = weighted(R, self.targets.design.weights)
         if ((scale := self._y * self._units.weight) != 1).any() or R is self.targets.Y:
             R = R * self._data.X.space.asarray(scale[:, None])
-        R = dropped_rows.restore(self._data, R) if self._dropped else R
         return R[0, :] if self._data.y.ndim == 1 else R.T
 
     def _intercepts(self, W: Floats, spreads: Floats) -> tuple[Floats, Floats]:

@@ -9,6 +9,7 @@ from .._inputs import Data
 from .._methods import exact
 from .._methods.design import EPS, SAFE_SQUARES, Survey, power_of_two, survey
 from .._typing import Floats, Indices
+from . import idle_rows
 
 
 class Units:
@@ -27,7 +28,9 @@ class Units:
         if not 1 / SAFE_SQUARES < X.space.dot(y, y) < SAFE_SQUARES:
             self.y = float(power_of_two(float(xp.max(xp.abs(y)))))
             y = y / self.y
+        check_idle_rows = idle_rows.watch(data)
         self.survey: Survey = survey(X, y, weights, centre, with_gram)
+        check_idle_rows(self.survey)
         self.columns = np.ones(X.shape[1]) if self.survey.units is None else self.survey.units
         #: The caller's coefficients are the solver's times this.
         self.coef = self.y / self.columns
