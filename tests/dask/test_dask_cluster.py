@@ -50,6 +50,26 @@ def test_lazy_arrays(client, rng):
     assert_same_fit(wide, tw.ols(X.T, y[:6], fit_intercept=True))
 
 
+def test_blocks_made_from_persisted_ones_do_not_travel(client, rng):
+    X, y = table(rng, 24_000, 50)
+    places, target = list(client.nthreads()), da.from_array(y, 1000).persist()
+    futures = [client.scatter(part, workers=places[i % 2]) for i, part in enumerate(np.split(X, 24))]
+    lazy = da.concatenate([da.from_delayed(future, (1000, 50), float) for future in futures])
+    tasks = []
+    tw.ols(lazy[:, 1:], target, callback=lambda *_: tasks.extend(client.cluster.scheduler.tasks.values()))
+    passes = [task for task in tasks if "thalweg-pass" in str(task.key)]
+    assert 0 < len({task.key[1] for task in passes}) < 24
+    for task in passes:
+        blocks = [i for i, f in enumerate(futures) if f.key in {d.key for d in task.dependencies}]
+        assert len({i % 2 for i in blocks}) <= 1
+
+
+def test_an_array_that_is_shuffled_between_workers(client, rng):
+    X, y = table(rng, 600)
+    shuffled = da.from_array(X, (600, 2)).rechunk((150, 6), method="p2p")
+    assert_same_fit(tw.lasso(shuffled, da.from_array(y, 150), 5.0), tw.lasso(X, y, 5.0))
+
+
 def test_separation(client, rng):
     X = rng.normal(size=(3, 3)) @ rng.laplace(size=(3, 4000))
     C = np.stack([np.cov(part) for part in np.split(X, 20, axis=1)])

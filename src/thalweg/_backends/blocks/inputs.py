@@ -103,7 +103,7 @@ def open_rows(**arrays: Any) -> list[Any]:
     names = Each([f"{name}.blocks[{i}]" for i in used])
     arguments = names, chunks, layout.lengths, X.shape[1:]
     opened = Opened(layout, _empty(X, X.dtype), 0, _block, *arguments, transient=True)
-    opened.resident = bool(reading.resident)
+    opened.resident = reading.resident
     opened.probes = [probe for probe in probes.values() if probe.length]
     for key, value in rest:
         if isinstance(value, np.ndarray) and value.ndim:

@@ -35,7 +35,8 @@ def new_keys(name: str, indices: Iterable[int]) -> list[Key]:
 class Scheduler:
     def __init__(self, array: Any) -> None:
         self._array, self._get = array, get_scheduler(collections=[array])
-        self._client = getattr(self._get, "__self__", None)
+        owner = getattr(self._get, "__self__", None)
+        self._client = owner if hasattr(owner, "gather") else None
 
     def run(
         self, graph: Graph, fetch: Sequence[Key], keep: Sequence[Key] = ()
@@ -61,16 +62,17 @@ class Scheduler:
         if self._client is None:
             tasks = 1 if self._get is get_sync else TASKS_PER_THREAD * CPU_COUNT
             return _split(range(count), tasks)
-        threads = self._client.nthreads()
-        if not source.resident:
-            return _split(range(count), TASKS_PER_THREAD * sum(threads.values()))
+        tasks = sum(self._client.nthreads().values()) * (1 if source.resident else TASKS_PER_THREAD)
+        if not any(source.anchors):
+            return _split(range(count), tasks)
         futures = self._client.futures_of([self._array, source.held])
         for future in futures:
-            future.exception()  # waits, since a block has no worker until it is computed
+            future.exception()  # waits, since a chunk has no worker until it is computed
         places, workers = self._client.who_has(futures), defaultdict(list)
-        for i, key in enumerate(source.resident):
-            workers[min(places.get(key, ()), default=key)].append(i)
-        return [g for place, own in workers.items() for g in _split(own, threads.get(place, 1))]
+        for i, key in enumerate(source.anchors):
+            workers[min(places.get(key, ()), default=None)].append(i)
+        shares = ((own, math.ceil(tasks * len(own) / count)) for own in workers.values())
+        return [group for own, share in shares for group in _split(own, share)]
 
 
 def _split(blocks: Sequence[int], tasks: int) -> list[list[int]]:
@@ -100,7 +102,8 @@ class Source(NamedTuple):
 
     readers: list[Any]  #: for each row block, a task's argument: a function that gives its chunks
     shared: Graph  #: the tasks that they depend on
-    resident: list[Key]  #: the first chunk of each, if all are in memory already
+    resident: bool  #: whether the chunks are in memory as they are
+    anchors: list[Key | None]  #: for each, something in memory that it is made from
     held: list[Any]  #: what has been stored for the readers
 
 
@@ -110,12 +113,18 @@ def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
     What all the blocks depend on, such as an open file or a column's mean, would be in memory for
     the whole of a pass in any case. It is computed once.
     """
+    # A shuffle between workers must be run whole, and by tasks that the scheduler can see.
+    if any(task.block_fusion for task in graph.values()):
+        return Source([_reader(map(TaskRef, keys)) for keys in rows], graph, False, [], [])
     users, once = _users(graph, rows)
     own: defaultdict[int, list[Key]] = defaultdict(list)
+    shared = {}
     for key, blocks in users.items():
-        if key not in once and blocks.bit_count() == 1:
-            own[blocks.bit_length() - 1].append(key)
-    shared = {key: graph[key] for key in users if key not in once and users[key].bit_count() > 1}
+        if key in graph and key not in once:
+            if blocks.bit_count() == 1:
+                own[blocks.bit_length() - 1].append(key)
+            else:
+                shared[key] = graph[key]
 
     recipes = {}
     for i, keys in own.items():
@@ -132,13 +141,22 @@ def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
     readers = [
         Task(None, partial, _Recipe.run, held[names[i]], *map(argument, recipes[i].needs))
         if i in recipes
-        else Task(None, partial, listed, *map(argument, keys))
+        else _reader(map(argument, keys))
         for i, keys in enumerate(rows)
     ]
     for key in {need for task in shared.values() for need in task.dependencies} & once:
         shared[key] = held[key]
-    resident = [] if recipes or shared else [keys[0] for keys in rows]
-    return Source(readers, shared, resident, list(held.values()))
+
+    def anchor(needs: list[Key]) -> Key | None:
+        key = min(needs, key=lambda need: users[need].bit_count(), default=None)
+        return key if key is not None and users[key].bit_count() < len(rows) else None
+
+    anchors = [anchor(recipes[i].needs if i in recipes else keys) for i, keys in enumerate(rows)]
+    return Source(readers, shared, not (recipes or shared), anchors, list(held.values()))
+
+
+def _reader(chunks: Iterable[Any]) -> Any:
+    return Task(None, partial, listed, *chunks)
 
 
 def listed(*values: Any) -> list[Any]:
@@ -146,7 +164,7 @@ def listed(*values: Any) -> list[Any]:
 
 
 def _users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key]]:
-    """The row blocks that need each task, as bits; and the tasks that are to be run only once."""
+    """The row blocks that need each key, as bits; and the tasks that are to be run only once."""
     users: defaultdict[Key, int] = defaultdict(int)
     for i, keys in enumerate(rows):
         for key in keys:
@@ -161,7 +179,7 @@ def _users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key
         else:
             for need in graph[key].dependencies:
                 users[need] |= users[key]
-    return {key: blocks for key, blocks in users.items() if key in graph}, once
+    return users, once
 
 
 def _culled(graph: Graph, keys: Iterable[Key]) -> Graph:
