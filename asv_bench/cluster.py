@@ -1,7 +1,7 @@
 """Two benchmarks of the Dask backend that are too large for asv, on a local cluster.
 
     python -m asv_bench.cluster streamed FOLDER [PROBLEM ...]
-    python -m asv_bench.cluster persisted [--threads] [--no-peer]
+    python -m asv_bench.cluster persisted [--threads | --untrimmed] [--no-peer] [PROBLEM ...]
 
 The first writes 6.4 GB to FOLDER, unless it is there, and fits it on two workers of 800 MB. The
 second times fits of 1 GB in the workers' memory, against NumPy and against dask-glm.
@@ -26,6 +26,10 @@ STREAMED_ROWS, STREAMED_BLOCK = 8_000_000, 100_000
 PERSISTED_ROWS, PERSISTED_BLOCKS = 1_280_000, 8
 # dask-glm has reached the objective once it is within this share of it.
 SAME_OBJECTIVE = 1e-8
+# It is given up once it has taken this many times as long as thalweg.
+PATIENCE = 5
+# Dask has workers return freed memory at once, so each new vector faults its pages in again.
+UNTRIMMED = {"MALLOC_TRIM_THRESHOLD_": 10**9, "MALLOC_MMAP_THRESHOLD_": 2**25}
 
 
 def block(index, rows):
@@ -105,8 +109,8 @@ def streamed(folder, names):
             del fit
 
 
-def peer_seconds(name, X, y, labels, fit, objective):
-    """The quickest of dask-glm's algorithms, each stopped at the first iteration that is close."""
+def peer_seconds(name, X, y, labels, fit, objective, limit):
+    """dask-glm's algorithms, each with the fewest steps that reach the objective."""
     from dask_glm import algorithms, families
 
     options = {"normalize": False}
@@ -121,17 +125,25 @@ def peer_seconds(name, X, y, labels, fit, objective):
         ways = {"newton": {"tol": 0}, "lbfgs": {"tol": 0}}
     else:
         return ""
-    target, best, report = y if name == "lasso" else labels, 30.0, []
+    target, report = y if name == "lasso" else labels, []
     for way, more in ways.items():
         solve = partial(getattr(algorithms, way), X, target, **options, **more)
-        steps, excess, seconds = 1, np.inf, 0.0
-        while excess > SAME_OBJECTIVE and 1.5 * seconds < best:
-            steps += max(1, steps // 2)
+        short, enough, steps = 0, None, 1
+        while steps > short:
             coef, seconds = timed(partial(solve, max_iter=steps))
             excess = objective(np.asarray(coef)) / fit.objective - 1
-        best = min(best, seconds) if excess <= SAME_OBJECTIVE else best
-        report.append(f"{way} {seconds:.1f} s for {steps} steps, excess {excess:.0e}")
-    return "; dask-glm " + ", ".join(report)
+            if excess <= SAME_OBJECTIVE:
+                enough, outcome = steps, f"{seconds:.1f} s for {steps} steps"
+            elif seconds > limit and not enough:
+                outcome = f"still {excess:.0e} above after {seconds:.1f} s"
+                break
+            else:
+                short = steps
+            ahead = max(short + 1, min(4 * short, int(1.2 * short * limit / seconds)))
+            steps = (short + enough) // 2 if enough else ahead
+            steps *= not enough or enough > 1.15 * short  # near enough
+        report.append(f"{way} {outcome}")
+    return "; dask-glm " + "; ".join(report)
 
 
 def persisted(threads, peer, names):
@@ -157,11 +169,13 @@ def persisted(threads, peer, names):
             wait(arrays)
         local, remote = problems(X, y, labels), problems(*arrays)
         for name in names or local:
-            pairs = [(timed(local[name])[1], timed(remote[name])[1]) for _ in range(4)]
-            (near, far), fit = np.median(pairs[1:], axis=0), remote[name]()
+            fit = remote[name]()
+            pairs = [(timed(local[name])[1], timed(remote[name])[1]) for _ in range(3)]
+            near, far = np.min(pairs, axis=0)
             line = f"{name}: NumPy {near:.2f} s, Dask {far:.2f} s, ratio {far / near:.1f}"
             if peer:
-                line += peer_seconds(name, *arrays, fit, partial(objective, name, fit.lam))
+                judge = partial(objective, name, fit.lam)
+                line += peer_seconds(name, *arrays, fit, judge, PATIENCE * far)
             print(line, flush=True)
 
 
@@ -171,6 +185,7 @@ def main():
     first, second = commands.add_parser("streamed"), commands.add_parser("persisted")
     first.add_argument("folder", type=Path)
     second.add_argument("--threads", action="store_true", help="use Dask's threaded scheduler")
+    second.add_argument("--untrimmed", action="store_true", help="let workers keep freed memory")
     second.add_argument("--no-peer", action="store_true", help="leave out dask-glm")
     for command in (first, second):
         command.add_argument("problems", nargs="*")
@@ -178,6 +193,9 @@ def main():
     if options.command == "streamed":
         streamed(options.folder, options.problems)
     else:
+        if options.untrimmed:
+            prefix = "distributed.nanny.pre-spawn-environ"
+            dask.config.set({prefix: dask.config.get(prefix) | UNTRIMMED})
         persisted(options.threads, not options.no_peer, options.problems)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ._backends import frames
-from ._backends.convert import position, real_array
+from ._backends.convert import computed, position, real_array
 from ._backends.dispatch import HOST, Space, common_space, solver_space
 from ._backends.matrices import Matrix, as_matrix
 from ._typing import Array, Floats
@@ -173,6 +173,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def _feature_vector(name: str, value: Any, data: Data) -> Floats:
+    value = computed(value)
     frames.check_same_order(**{"X": data.feature_names, name: frames.index(value)})
     frames.check_same_order(**{"X": data.feature_names, name: frames.column_names(value)})
     array = real_array(name, value, HOST)

@@ -103,6 +103,23 @@ def test_bad_columns_of_a_table_are_named(parquet):
         tw.ols(lazy[["a"]].assign(text="one"), lazy["y"])
 
 
+def test_rows_and_columns_in_another_order_are_refused(parquet):
+    lazy, frame = parquet
+    X, y, seeds = lazy[["a", "b"]], lazy["y"], iter(range(99))
+    fit = tw.ols(X, dd.from_pandas(frame["y"], npartitions=4))
+    assert_same_fit(fit, tw.ols(frame[["a", "b"]], frame["y"]))
+    with pytest.raises(ValueError, match="X and y have the same labels in another order"):
+        tw.ols(X, y.sample(frac=1.0, random_state=0))
+    with pytest.raises(ValueError, match="penalty_weights have the same labels in another order"):
+        tw.lasso(X, y, 1.0, penalty_weights=lazy[["b", "a"]].std())
+
+    def shuffled(part):
+        return part.sample(frac=1.0, random_state=next(seeds))
+
+    with pytest.raises(ValueError, match="change each time"):
+        tw.ols(X.map_partitions(shuffled, meta=X), y.to_dask_array())
+
+
 def test_zarr_in_tall_narrow_chunks(rng, tmp_path):
     X, y = table(rng, 600)
     da.from_array(X.astype(np.float32), (300, 2)).to_zarr(tmp_path / "X")

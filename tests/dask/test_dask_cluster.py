@@ -53,10 +53,16 @@ def test_lazy_arrays(client, rng):
 def test_blocks_made_from_persisted_ones_do_not_travel(client, rng):
     X, y = table(rng, 24_000, 50)
     places, target = list(client.nthreads()), da.from_array(y, 1000).persist()
-    futures = [client.scatter(part, workers=places[i % 2]) for i, part in enumerate(np.split(X, 24))]
+    futures = [
+        client.scatter(part, workers=places[i % 2]) for i, part in enumerate(np.split(X, 24))
+    ]
     lazy = da.concatenate([da.from_delayed(future, (1000, 50), float) for future in futures])
     tasks = []
-    tw.ols(lazy[:, 1:], target, callback=lambda *_: tasks.extend(client.cluster.scheduler.tasks.values()))
+    tw.ols(
+        lazy[:, 1:],
+        target,
+        callback=lambda *_: tasks.extend(client.cluster.scheduler.tasks.values()),
+    )
     passes = [task for task in tasks if "thalweg-pass" in str(task.key)]
     assert 0 < len({task.key[1] for task in passes}) < 24
     for task in passes:

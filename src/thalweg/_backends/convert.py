@@ -38,6 +38,11 @@ def real_array(name: str, value: Any, space: Space) -> Array:
     return home.to_host(value) if space.is_numpy else value
 
 
+def computed(value: Any) -> Any:
+    """A small argument that may be lazy, with any labels that it has."""
+    return value.compute() if is_dask(value) else value
+
+
 def is_single(array: Array, space: Space) -> bool:
     """Whether the results for this real array are float32: it is that, or half precision."""
     xp = space.xp

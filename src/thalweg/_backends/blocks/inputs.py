@@ -19,6 +19,7 @@ from .. import frames, memory
 from ..convert import real_array
 from ..dispatch import HOST, is_dask, is_sparse
 from ..matrices import as_matrix
+from . import row_labels
 from .array import Blocked, Layout
 from .graph import Blocks, Each
 from .scheduler import Graph, Key, Scheduler, new_keys, optimised, source
@@ -30,11 +31,11 @@ OVERSIZE = 2
 
 
 class Probe(NamedTuple):
-    """What a first look at a block of a matrix finds."""
+    """What a first look at a block finds. Of a vector, it finds only the first two."""
 
     length: int
+    labels: row_labels.Digest | None
     entries: int = 0
-    gram_passes: float = 1.0
     sparse: bool = False
     centre: Floats | None = None
 
@@ -46,22 +47,30 @@ class Opened(Blocked):
     probes: list[Probe]  #: of at least one block that has rows
 
 
-def as_array(name: str, value: Any) -> Any:
-    """A Dask array, data frame or series as a lazy array of numbers."""
+def as_array(name: str, value: Any, labelled: bool = False) -> Any:
+    """A Dask array, data frame or series as a lazy array of numbers.
+
+    If it is to stay `labelled`, the chunks are a frame's partitions, to be converted when read.
+    """
     if not isinstance(value, da.Array):
         # Without rows, this checks the dtypes of the columns and finds their common one.
-        if (dtype := frames.values(name, value._meta).dtype).kind not in "biuf":
+        if (meta := frames.values(name, value._meta)).dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold numbers only, but its dtypes are\n{value.dtypes}")
-        return value.astype(dtype).to_dask_array()
+        convert = _same if labelled else partial(_as_dtype, name, meta.dtype)
+        return value.map_partitions(convert, meta=meta, enforce_metadata=False)
     if value.dtype.kind == "O":
-        return value.map_blocks(partial(_numbers, name), meta=np.empty((0,) * value.ndim))
+        return value.map_blocks(partial(_as_dtype, name, float), meta=np.empty((0,) * value.ndim))
     if value.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, but its dtype is {value.dtype}")
     return value
 
 
-def _numbers(name: str, chunk: Any) -> Floats:
-    return real_array(f"a chunk of {name}", chunk, HOST).astype(np.float64, copy=False)
+def _same(chunk: Any) -> Any:
+    return chunk
+
+
+def _as_dtype(name: str, dtype: Any, chunk: Any) -> NDArray[Any]:
+    return real_array(f"a chunk of {name}", chunk, HOST).astype(dtype, copy=False)
 
 
 def map_rows(function: Callable[[Any], Any], X: Any) -> Any:
@@ -94,6 +103,8 @@ def open_rows(**arrays: Any) -> list[Any]:
     vectors = {key: _whole_rows(key, value) for key, value in rest if is_dask(value) and value.ndim}
     scheduler, rows = Scheduler(X), _row_keys(X)
     probes, stored = _first_look(scheduler, name, X, vectors)
+    found = {name: list(probes.values()), **{key: own for key, (own, _) in stored.items()}}
+    row_labels.check_same_order({key: [p.labels for p in own] for key, own in found.items()})
     lengths = [probes[i].length if math.isnan(n) else n for i, n in enumerate(X.chunks[0])]
     used = [i for i, length in enumerate(lengths) if length]
     reading = source(scheduler, optimised(X), [rows[i] for i in used])
@@ -101,13 +112,14 @@ def open_rows(**arrays: Any) -> list[Any]:
 
     chunks = Each(reading.readers, reading.shared, (X, reading))
     names = Each([f"{name}.blocks[{i}]" for i in used])
-    arguments = names, chunks, layout.lengths, X.shape[1:]
+    labels = Each([probes[i].labels if i in probes else None for i in used])
+    arguments = names, chunks, layout.lengths, X.shape[1:], labels
     opened = Opened(layout, _empty(X, X.dtype), 0, _block, *arguments, transient=True)
     opened.resident = reading.resident
     opened.probes = [probe for probe in probes.values() if probe.length]
     for key, value in rest:
         if isinstance(value, np.ndarray) and value.ndim:
-            stored[key] = [len(value)], [value.astype(np.float64)]
+            stored[key] = [Probe(len(value), None)], [value.astype(np.float64)]
     return [
         opened,
         *(_beside(layout, value, *stored[key]) if key in stored else value for key, value in rest),
@@ -117,7 +129,7 @@ def open_rows(**arrays: Any) -> list[Any]:
 def _checked(name: str, value: Any) -> Any:
     if value is None or not is_dask(value):
         return None if value is None else real_array(name, value, HOST)
-    value = as_array(name, value)
+    value = as_array(name, value, labelled=True)
     if value.dtype.kind == "c":
         raise TypeError(f"{name} must be real, but its dtype is {value.dtype}")
     return value
@@ -146,7 +158,7 @@ def _empty(array: Any, dtype: Any) -> NDArray[Any]:
 
 def _first_look(
     scheduler: Scheduler, name: str, X: Any, vectors: dict[str, Any]
-) -> tuple[dict[int, Probe], dict[str, tuple[list[int], list[Any]]]]:
+) -> tuple[dict[int, Probe], dict[str, tuple[list[Probe], list[Any]]]]:
     """Probe X and store the vectors, in one graph, so that a shared source is read once."""
     graph, rows = optimised(X, *vectors.values()), _row_keys(X)
     looked = [i for i, length in enumerate(X.chunks[0]) if math.isnan(length)]
@@ -157,11 +169,11 @@ def _first_look(
         graph[key] = Task(key, _probe, f"{name}.blocks[{i}]", *map(TaskRef, rows[i]))
     for own, vector in vectors.items():
         chunks = _row_keys(vector)
-        values, lengths = (new_keys(kind, range(len(chunks))) for kind in (own, "length"))
-        for i, (value, length) in enumerate(zip(values, lengths, strict=True)):
+        values, looks = (new_keys(kind, range(len(chunks))) for kind in (own, "probe"))
+        for i, (value, look) in enumerate(zip(values, looks, strict=True)):
             graph[value] = Task(value, _vector, f"{own}.blocks[{i}]", *map(TaskRef, chunks[i]))
-            graph[length] = Task(length, len, TaskRef(value))
-        fetch += lengths
+            graph[look] = Task(look, _measure, TaskRef(chunks[i][0]))
+        fetch += looks
         keep += values
     found, handles = map(iter, scheduler.run(graph, fetch, keep))
     probes = {i: next(found) for i in looked}
@@ -182,7 +194,9 @@ def _joined(chunks: Sequence[Any]) -> Any:
     return sp.hstack([sp.csr_array(chunk) for chunk in chunks], format="csr")
 
 
-def _block(name: str, read: Callable[[], Any], length: int, others: tuple[int, ...]) -> Any:
+def _block(
+    name: str, read: Callable[[], Any], length: int, others: tuple[int, ...], labels: Any
+) -> Any:
     """The kernels trust their shapes, and Dask does not check what it has been told of them."""
     block = _joined(read())
     if block.shape != (length, *others):
@@ -190,17 +204,27 @@ def _block(name: str, read: Callable[[], Any], length: int, others: tuple[int, .
             f"{name} has shape {block.shape}, not {(length, *others)}; its chunks are declared "
             "wrongly, or it changes each time that it is computed"
         )
+    if row_labels.digest(block) != labels:
+        raise ValueError(
+            f"the rows of {name} change each time that it is computed, as after some shuffles; "
+            "persist it, or write it to a file"
+        )
+    block = frames.sparse_or_same(block)
     return block if is_sparse(block) else real_array(name, block, HOST)
+
+
+def _measure(chunk: Any) -> Probe:
+    return Probe(chunk.shape[0], row_labels.digest(chunk))
 
 
 def _probe(name: str, *chunks: Any) -> Probe:
     block = _joined(chunks)
     if block.ndim != 2 or not block.shape[0]:
-        return Probe(block.shape[0])
+        return _measure(block)
     with np.errstate(all="ignore"):
         matrix = as_matrix(name, block, HOST)
-        costs = matrix.entries, matrix.gram_passes, is_sparse(block)
-        return Probe(block.shape[0], *costs, matrix.rough_centre())
+        costs = matrix.entries, matrix.take_copies
+        return Probe(*_measure(block)[:2], *costs, matrix.rough_centre())
 
 
 def _vector(name: str, *chunks: Any) -> Floats:
@@ -208,10 +232,10 @@ def _vector(name: str, *chunks: Any) -> Floats:
     return np.array(real_array(name, _joined(chunks), HOST), dtype=np.float64, order="C")
 
 
-def _beside(layout: Layout, array: Any, lengths: list[int], chunks: list[Any]) -> Blocked:
+def _beside(layout: Layout, array: Any, probes: list[Probe], chunks: list[Any]) -> Blocked:
     """The stored chunks of an array, cut as the layout is if it has as many rows."""
-    chunks = [chunk for chunk, length in zip(chunks, lengths, strict=True) if length]
-    own = Layout(layout.blocks, [length for length in lengths if length])
+    chunks = [chunk for chunk, probe in zip(chunks, probes, strict=True) if probe.length]
+    own = Layout(layout.blocks, [probe.length for probe in probes if probe.length])
     if own.size == layout.size:
         if not np.array_equal(own.bounds, layout.bounds):
             chunks = layout.blocks.scheduler.run(*_recut(chunks, own, layout))[1]
