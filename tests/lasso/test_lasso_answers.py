@@ -9,6 +9,7 @@ from sklearn import datasets, linear_model
 
 import thalweg as tw
 from thalweg._methods import working_set
+from thalweg._methods.orthant_cg import OrthantCG
 
 SHAPES = [(300, 12), (60, 60), (40, 400)]
 
@@ -236,6 +237,18 @@ def test_conjugate_gradients_prove_their_answer(backend, rng, shape, option):
     fit = tw.lasso(backend.array(X), backend.array(y), 0.5, **on(backend, options))
     assert fit.method.startswith("conjugate gradients")
     Judge(X, y, 0.5, **options).check(fit, backend.numpy)
+
+
+def test_column_means_do_not_slow_conjugate_gradients(rng):
+    X = rng.normal(size=(400, 40)) + rng.uniform(0, 30, 40)
+    G, c, zeros = X.T @ X, rng.normal(size=40), np.zeros(40)
+    products = []
+    for common in (None, X.sum(axis=0) / 20):
+        cg = OrthantCG()
+        w, _ = cg.solve(G.dot, G.diagonal(), zeros, c, zeros, zeros + 1e-8, False, 3000, common)
+        np.testing.assert_allclose(w, np.linalg.solve(G, c), atol=1e-9)
+        products.append(cg.products)
+    assert products[1] < min(30, products[0] / 3)
 
 
 @pytest.mark.usefixtures("no_room_for_gram")

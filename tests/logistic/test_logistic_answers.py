@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import threadpoolctl
 from logistic_checks import check_fit, primal, table
 from sklearn.linear_model import LogisticRegression
 
@@ -179,6 +180,20 @@ def test_text_is_solved_in_the_dual(level, rng, fit_intercept, layout, weighted)
     fit = tw.logistic_l2(layout(X), y, 0.2, **options)
     assert fit.method == "dual coordinate ascent (Cython sparse)"
     check_fit(fit, X, y, **options)
+
+
+@INTERCEPT
+@pytest.mark.parametrize("copies", [1, 20])
+def test_two_lanes_of_sweeps_agree_on_any_threads(level, rng, fit_intercept, copies):
+    X = sp.random_array((3000 // copies, 1500), density=0.04, random_state=rng)
+    X = sp.vstack([X / 4] * copies, format="csr")
+    y = np.sign(X @ rng.normal(size=1500) + rng.normal(size=3000))
+    fit = tw.logistic_l2(X, y, 1.0, fit_intercept=fit_intercept)
+    assert fit.method == "dual coordinate ascent (Cython sparse)"
+    check_fit(fit, X, y, fit_intercept=fit_intercept)
+    with threadpoolctl.threadpool_limits(1):
+        alone = tw.logistic_l2(X, y, 1.0, fit_intercept=fit_intercept)
+    np.testing.assert_array_equal(alone.coef, fit.coef)
 
 
 @INTERCEPT

@@ -8,10 +8,12 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
 
 from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.sparse_lines cimport gather, index_t, scatter
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport real
+from thalweg._kernels.vectors cimport axpy, ceil_div, prefetch, real
 
 cnp.import_array()
 
@@ -47,7 +49,7 @@ cdef class Lines:
         self.blank.single, self.blank.long_indices = data.itemsize == 4, indices.itemsize == 8
         self.blank.indptr, self.blank.count = integers(indptr), len(indptr) - 1
         self.blank.length = length
-        self.entries = self.blank.indptr[self.blank.count]
+        self.entries = self.blank.entries = self.blank.indptr[self.blank.count]
         self.threads = threads_for(NANOSECONDS_PER_ENTRY * self.entries)
 
     cdef Py_ssize_t pieces(self, Py_ssize_t outputs) noexcept:
@@ -61,11 +63,16 @@ cdef class Lines:
             return run(task, job, pieces, self.threads)
 
     cdef scattered(self, Job* job, Operation operation, Py_ssize_t rows):
-        cdef Py_ssize_t pieces = self.pieces(job.length)
-        out = np.zeros((pieces, rows * job.length))
+        job.outputs = rows * job.length
+        cdef Py_ssize_t pieces = self.pieces(job.outputs)
+        out = np.empty((pieces, job.outputs))
         job.out = doubles(out)
         self.start(job, operation, pieces)
-        return out[0] if pieces == 1 else out.sum(axis=0)
+        if pieces == 1:
+            return out[0]
+        with nogil:
+            run(total_task, job, ceil_div(job.outputs, STRETCH), self.threads)
+        return out[0].copy()
 
     def inspect(self):
         """Whether an index is out of range, and if none is, whether one repeats within a line."""

@@ -1,9 +1,5 @@
 # The loops behind `Lines`, for each type of value and index.
 
-ctypedef fused index_t:
-    int32_t
-    int64_t
-
 cdef enum Operation:
     INSPECT
     FIND_REPEATS
@@ -23,6 +19,12 @@ cdef enum:  # what `inspect` finds, from best to worst
     UNSORTED
     OUT_OF_RANGE
 
+cdef enum:
+    # A transposition fetches the place of an entry this many entries before it writes there.
+    AHEAD = 16
+    # Sums that stay in the first-level cache while the pieces are added to them.
+    STRETCH = 2048
+
 cdef struct Job:
     Operation operation
     Py_ssize_t pieces
@@ -30,9 +32,10 @@ cdef struct Job:
     const void* indices
     const Py_ssize_t* indptr
     bint single, long_indices
-    Py_ssize_t count, length
+    Py_ssize_t count, length, entries
     const Py_ssize_t* sizes  # running count of entries, if only some lines are visited
     const Py_ssize_t* places
+    Py_ssize_t outputs  # of each piece, if it has its own
     const double* vector
     const double* weights
     Py_ssize_t first
@@ -66,32 +69,6 @@ cdef inline Py_ssize_t inspect(const index_t* at, Py_ssize_t n, Py_ssize_t lengt
     for e in range(1, n):
         unsorted |= at[e] <= at[e - 1]
     return OUT_OF_RANGE if low < 0 or high >= length else UNSORTED if unsorted else SORTED
-
-
-cdef inline double gather(
-    const real* x, const index_t* at, Py_ssize_t n, const double* vector
-) noexcept nogil:
-    cdef double a = 0, b = 0, c = 0, d = 0
-    cdef Py_ssize_t e, end = n - n % 4
-    for e in range(0, end, 4):
-        a += x[e] * vector[at[e]]
-        b += x[e + 1] * vector[at[e + 1]]
-        c += x[e + 2] * vector[at[e + 2]]
-        d += x[e + 3] * vector[at[e + 3]]
-    for e in range(end, n):
-        a += x[e] * vector[at[e]]
-    return (a + b) + (c + d)
-
-
-cdef inline void scatter(
-    const real* x, const index_t* at, Py_ssize_t n, double factor, double* out
-) noexcept nogil:
-    cdef Py_ssize_t e, g, end = n - n % 4
-    for e in range(0, end, 4):
-        for g in range(4):
-            out[at[e + g]] += factor * x[e + g]
-    for e in range(end, n):
-        out[at[e]] += factor * x[e]
 
 
 cdef inline double weight_of(Job* job, Py_ssize_t row) noexcept nogil:
@@ -147,6 +124,8 @@ cdef void visit(
     cdef double sums[3]
     cdef double factor, weight
     cdef Py_ssize_t i, line, n, e, to, end, own = piece * job.length
+    if job.outputs:
+        memset(job.out + piece * job.outputs, 0, job.outputs * sizeof(double))
     for i in range(first_line(job, piece), first_line(job, piece + 1)):
         line = i if job.sizes == NULL else places[i]
         x, at = data + job.indptr[line], indices + job.indptr[line]
@@ -183,7 +162,11 @@ cdef void visit(
             for e in range(n):
                 job.counts[own + at[e]] += 1
         elif operation == COPY_TRANSPOSED:
+            end = job.entries - 1 - job.indptr[line]
             for e in range(n):
+                to = job.cursors[own + at[min(e + AHEAD, end)]]
+                prefetch(new_data + to)
+                prefetch(new_indices + to)
                 to = job.cursors[own + at[e]]
                 job.cursors[own + at[e]] = to + 1
                 new_data[to], new_indices[to] = x[e], <index_t>i
@@ -205,6 +188,14 @@ cdef void typed_task(
         gram_rows(job, data, indices, piece, slot)
     else:
         visit(job, data, indices, piece)
+
+
+cdef void total_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    """Add one stretch of every piece's output to the first piece's."""
+    cdef Job* job = <Job*>argument
+    cdef Py_ssize_t piece, left = index * STRETCH, n = min(STRETCH, job.outputs - left)
+    for piece in range(1, job.pieces):
+        axpy(1, job.out + piece * job.outputs + left, job.out + left, n)
 
 
 cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:

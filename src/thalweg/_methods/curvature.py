@@ -83,6 +83,7 @@ def quadratic(
     variation = squares if mean is None else np.maximum(squares - mean * moments.sums, 0)
     gram, resolution = moments.gram, LOST_VARIATION
     model = Quadratic(matrix, weights, total, mean, squares, np.sqrt(squares), ridge)
+    model.common = None if centre else moments.sums / math.sqrt(total)
     if gram is not None and (variation + ridge < LOST_VARIATION * squares).any():
         root = matrix.root(weights, mean)  # which centres entry by entry
         gram, resolution = root.T @ root, model.noise**2

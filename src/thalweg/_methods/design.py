@@ -1,7 +1,7 @@
 """X as a solver sees it: centred if there is an intercept, and with no extreme units."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -40,6 +40,9 @@ class Design:
     mean: Floats | None  #: None without an intercept
     norms: Floats  #: of the columns of Z
     reach: Floats  #: the norms of the columns of the matrix, to which rounding is proportional
+    #: Without an intercept, what centring would take from the Gram matrix: outer(common, common).
+    #: For counts and other non-negative data, that is by far its largest eigenvalue.
+    common: Floats | None = field(default=None, kw_only=True)
 
     @property
     def noise(self) -> float:
@@ -52,10 +55,9 @@ class Design:
 
     def take(self, columns: Indices) -> Self:
         mean = None if self.mean is None else self.mean[columns]
-        part = self.matrix.take(columns)
-        return type(self)(
-            part, self.weights, self.total, mean, self.norms[columns], self.reach[columns]
-        )
+        common = None if self.common is None else self.common[columns]
+        part, norms, reach = self.matrix.take(columns), self.norms[columns], self.reach[columns]
+        return type(self)(part, self.weights, self.total, mean, norms, reach, common=common)
 
     def squares(self, r: Array) -> float:
         return self.matrix.space.dot(weighted(r, self.weights), r)
@@ -152,6 +154,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
             break
         moments = measure(design.matrix.shifted(np.where(offset, design.mean, 0), weights))
     design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
+    design.common = None if centre else moments.sums / math.sqrt(total)
     gram = None if moments.gram is None else design._centre_gram(moments.gram, 0)
     if gram is not None and not variation.all():
         gram[variation == 0] = gram[:, variation == 0] = 0

@@ -1,6 +1,7 @@
 """An L1-penalised quadratic by conjugate gradients, for supports too large for a Gram matrix."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,6 +16,8 @@ CROSSING = 2.0
 CORRECTIONS = 8
 # The first damping, relative to the diagonal.
 MIN_DAMPING = 1e-2
+# The preconditioner keeps this share of each diagonal entry, so that its inverse keeps its digits.
+MIN_DIAGONAL = 1e-4
 
 dot = HOST.dot
 
@@ -41,8 +44,13 @@ class OrthantCG:
         tolerance: Floats,
         positive: bool,
         max_products: int,
+        common: Floats | None = None,
     ) -> tuple[Floats, Floats]:
-        """Return w + d and d, once each condition is within `tolerance` or the products run out."""
+        """Return w + d and d, once each condition is within `tolerance` or the products run out.
+
+        outer(common, common) is a known part of G, which the preconditioner inverts exactly.
+        """
+        self._common = common
         self._product, self._diagonal, self._tolerance = product, diagonal, tolerance
         self._limit = self.products + max_products
         kinked = (lam > 0) | positive
@@ -69,7 +77,7 @@ class OrthantCG:
     ) -> tuple[Floats, Floats] | None:
         """A downhill step that keeps the signs, and G times it."""
         step, curved = np.zeros_like(w), np.zeros_like(w)
-        goal = FORCING**2 * dot(slope, slope / self._diagonal)
+        goal = FORCING**2 * dot(slope, self._preconditioner(free, 0.0)(slope))
         for correction in range(CORRECTIONS):
             self._conjugate_gradients(w, slope, signs, free, step, curved, goal)
             crossed = (w + step) * signs < 0
@@ -95,9 +103,9 @@ class OrthantCG:
         goal: float,
     ) -> None:
         """Improve `step` on the free variables, and keep `curved` equal to G times it."""
-        ridge, inverse = self._damping * self._diagonal, free / self._diagonal
+        ridge, inverse = self._damping * self._diagonal, self._preconditioner(free, self._damping)
         residual = slope - curved - ridge * step
-        direction = inverse * residual
+        direction = inverse(residual)
         size = dot(direction, residual)
         first = True
         while size > goal and self.products < self._limit:
@@ -109,7 +117,7 @@ class OrthantCG:
             step += size / curvature * direction
             curved += size / curvature * product
             residual -= size / curvature * damped
-            scaled = inverse * residual
+            scaled = inverse(residual)
             size, previous = dot(scaled, residual), size
             direction = scaled + size / previous * direction
             beyond = np.minimum((w + step) * signs, 0)
@@ -118,6 +126,19 @@ class OrthantCG:
             if (np.abs(residual) * free <= self._tolerance / 2).all():
                 return
             first = False
+
+    def _preconditioner(self, free: Mask, damping: float) -> Callable[[Floats], Floats]:
+        """On the free variables, the inverse of G's common part plus the diagonal of the rest.
+
+        It is taken times 1 + damping, so that sizes under it stay comparable.
+        """
+        if self._common is None:
+            return partial(np.multiply, free / self._diagonal)
+        rest = (1 + damping) * self._diagonal - self._common**2
+        inverse = free * (1 + damping) / np.maximum(rest, MIN_DIAGONAL * self._diagonal)
+        scaled = inverse * self._common
+        share = 1 / (1 + damping + dot(scaled, self._common))  # Sherman and Morrison's formula
+        return lambda r: inverse * r - share * dot(scaled, r) * scaled
 
     def _multiply(self, vector: Floats) -> Floats:
         self.products += 1

@@ -152,9 +152,9 @@ class WorkingSet:
             if self._failures >= MAX_FAILURES and (self._root_is_cheap() or not self._alternate):
                 self.strengthen()
             return result
-        diagonal = self.block.norms**2
+        block = self.block
         return self._cg.solve(
-            self.block.normal, diagonal, w, c, lam, tolerance, positive, CG_PRODUCTS
+            block.normal, block.norms**2, w, c, lam, tolerance, positive, CG_PRODUCTS, block.common
         )
 
     def product(self, v: Floats) -> Floats:
