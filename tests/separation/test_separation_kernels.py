@@ -61,6 +61,17 @@ def test_advance_is_the_matrix_exponential(level, rng, k, size):
     np.testing.assert_allclose(_kernels.relative.advance(size * E, W), expected, atol=1e-12)
 
 
+def test_blocks_are_lifted_and_inverted(level, rng):
+    H, floor = rng.uniform(0.2, 3, (5, 5)), rng.uniform(0.1, 1, (5, 5))
+    floor = (floor + floor.T) / 2
+    own, mirror = _kernels.relative.inverse_blocks(H, floor)
+    np.testing.assert_allclose(own.diagonal(), 1 / (H.diagonal() + 1))
+    for a, b in zip(*np.nonzero(1 - np.eye(5)), strict=True):
+        block = np.array([[H[a, b], 1], [1, H[b, a]]])
+        block += max(floor[a, b] - np.linalg.eigvalsh(block)[0], 0) * np.eye(2)
+        np.testing.assert_allclose([own[a, b], mirror[a, b]], np.linalg.inv(block)[0])
+
+
 def test_direction_is_the_bfgs_update(level, rng):
     own, mirror, gradient = rng.uniform(size=(3, 3, 3))
     transpose = np.eye(9).reshape(3, 3, 9).swapaxes(0, 1).reshape(9, 9)

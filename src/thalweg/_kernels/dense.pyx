@@ -12,8 +12,8 @@ from thalweg._kernels.vectors cimport LANES, ceil_div, load, real, splat, total,
 cnp.import_array()
 
 cdef enum:
-    # Rows or columns that are read side by side, to share the loads of the vector. Each row of
-    # a group comes from its own part of a block, as the CPU fetches ahead only in long runs.
+    # Rows or columns that are read side by side, to share the loads of the vector. They come
+    # from distant parts of a block, as the CPU fetches ahead only in long runs.
     GROUP = 4
     # Entries of a vector that stay in the first-level cache while the matrix streams by.
     SPAN = 2048
@@ -144,13 +144,13 @@ cdef inline void sum_columns(Job* job, const real* X, Block* b, bint moments) no
     cdef vec squares[GROUP]
     cdef vec value, r, weight = splat(1)
     cdef double entry, scale, product, plain, square
-    cdef Py_ssize_t group, i, j, g, last = b.right - 1, p = job.X.p
+    cdef Py_ssize_t first, i, j, g, last = b.right - 1, p = job.X.p
+    cdef Py_ssize_t apart = ceil_div(b.right - b.left, GROUP)
     cdef Py_ssize_t end = b.bottom - (b.bottom - b.top) % LANES
-    for group in range(ceil_div(b.right - b.left, GROUP)):
-        j = b.left + group * GROUP
+    for first in range(b.left, b.left + apart):
         for g in range(GROUP):
-            x[g] = X + source(&job.X, min(j + g, last)) * job.X.stride
-            c[g] = splat(job.X.shift[min(j + g, last)])
+            j = min(first + g * apart, last)
+            x[g], c[g] = X + source(&job.X, j) * job.X.stride, splat(job.X.shift[j])
             products[g] = sums[g] = squares[g] = splat(0)
         i = b.top
         while i < end:
@@ -165,19 +165,20 @@ cdef inline void sum_columns(Job* job, const real* X, Block* b, bint moments) no
                     squares[g] += weight * value * value
             i += LANES
         for g in range(GROUP):
-            if j + g > last:
+            j = first + g * apart
+            if j > last:
                 break
             product, plain, square = total(products[g]), total(sums[g]), total(squares[g])
             for i in range(end, b.bottom):
-                entry = x[g][i] - job.X.shift[j + g]
+                entry = x[g][i] - job.X.shift[j]
                 scale = 1 if job.weights == NULL else job.weights[i]
                 product += entry * job.vector[i]
                 plain += scale * entry
                 square += scale * entry * entry
-            b.out[j + g] += product
+            b.out[j] += product
             if moments:
-                b.out[p + j + g] += plain
-                b.out[2 * p + j + g] += square
+                b.out[p + j] += plain
+                b.out[2 * p + j] += square
 
 
 cdef inline void sum_rows(

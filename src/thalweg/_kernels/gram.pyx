@@ -17,8 +17,12 @@ cnp.import_array()
 cdef enum:
     # Columns in one task, a multiple of both sides of a tile: they stay in the second-level cache.
     BLOCK = 48
-    # Up to this many columns a whole band fits there too, and each thread takes its own bands.
+    # A result of up to NARROW**2 entries is summed in pieces, so that each thread takes its own
+    # bands, unless they have more than WIDEST columns.
     NARROW = 192
+    WIDEST = 512
+    # Otherwise the threads share its rows, in multiples of this if there are too few for blocks.
+    MIN_BLOCK = 12
     MAX_PIECES = 64
     # Rows of a C-ordered X that one task packs.
     SLICE = 64
@@ -29,7 +33,7 @@ cdef double NANOSECONDS_PER_PRODUCT = 0.03
 cdef struct Job:
     Bands bands
     Py_ssize_t start, size  # the rows wanted are start to size
-    Py_ssize_t top, height
+    Py_ssize_t top, height, block
     bint narrow
     double* packed
     double* out
@@ -48,7 +52,7 @@ cdef void multiply(
     cdef double* columns[TILE_ROWS + TILE_COLUMNS]
     cdef double tile[TILE_ROWS * TILE_COLUMNS]
     cdef Py_ssize_t i, j = 0, a, b, n = padded(min(BAND, job.bands.X.n - top))
-    cdef Py_ssize_t first = max(last - BLOCK, job.start)
+    cdef Py_ssize_t first = max(last - job.block, job.start)
     while j < last:
         for b in range(wide):
             columns[b] = packed + min(j + b, last - 1) * job.bands.stride
@@ -97,7 +101,7 @@ cdef void pack_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
 
 cdef void multiply_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
-    cdef Py_ssize_t last = job.size - index * BLOCK  # the longest rows go first
+    cdef Py_ssize_t last = job.size - index * job.block  # the longest rows go first
     multiply(job, job.packed, job.top, last, job.out, NULL)
 
 
@@ -122,12 +126,15 @@ def gram(
     job.height = BAND * ceil_div(job.bands.X.n, BAND * MAX_PIECES)
     cdef Py_ssize_t i, j, size = job.size, count = size - start, n = job.bands.X.n
     cdef double per_row = size * (NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * count / 2)
-    job.narrow = size <= NARROW and n > 4 * BAND
+    job.narrow = count * size <= NARROW * NARROW and size <= WIDEST and n > 4 * BAND
     job.bands.fetched = (
         job.narrow and job.bands.rows == NULL and (columns is None or not job.bands.X.by_rows)
     )
     cdef int threads = threads_for(per_row * (n if job.narrow else min(BAND, n)))
     cdef Py_ssize_t pieces = ceil_div(n, job.height) if job.narrow else 1
+    job.block = BLOCK
+    if threads > 1 and not job.narrow:  # no sum depends on this
+        job.block = min(BLOCK, MIN_BLOCK * max(1, count // (2 * threads * MIN_BLOCK)))
     cdef Py_ssize_t slices, blocks = ceil_div(size, BLOCK)
     cdef double last_look = 0
 
@@ -143,7 +150,7 @@ def gram(
                 check_signals(&last_look)
                 slices = ceil_div(min(BAND, n - job.top), SLICE)
                 run(pack_task, &job, slices if job.bands.X.by_rows else blocks, threads)
-                run(multiply_task, &job, ceil_div(count, BLOCK), threads)
+                run(multiply_task, &job, ceil_div(count, job.block), threads)
     out = out.sum(axis=0) if job.narrow else out[0]
     job.out = doubles(out) + start
     with nogil:

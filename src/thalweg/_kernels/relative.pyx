@@ -7,7 +7,7 @@ All arguments are float64.
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport frexp, ldexp, sqrt
+from libc.math cimport fabs, frexp, ldexp, sqrt
 
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.panels cimport Strided, multiply, panel_of, zero_panel
@@ -94,6 +94,28 @@ def advance(cnp.ndarray E, W):
         times(series[:k, :k], series, other)
         series, other = other, series
     return product(series[:k, :k], W)
+
+
+def inverse_blocks(cnp.ndarray curvature, cnp.ndarray floor):
+    """`own` and `mirror` for the blocks [[H[a, b], 1], [1, H[b, a]]], lifted so that no eigenvalue
+    is under `floor`. Both arguments are C-contiguous, and `floor` is symmetric.
+    """
+    cdef Py_ssize_t a, b, k = len(curvature)
+    own, mirror = np.empty((k, k)), np.zeros((k, k))
+    cdef const double* H = doubles(curvature)
+    cdef const double* least = doubles(floor)
+    cdef double* direct = doubles(own)
+    cdef double* crossed = doubles(mirror)
+    cdef double x, y, lift, lowest = floor.min()
+    for a in range(k):
+        direct[a * k + a] = 1 / max(H[a * k + a] + 1, lowest)
+        for b in range(a):
+            x, y = H[a * k + b], H[b * k + a]
+            lift = least[a * k + b] - (min(x, y) - 2 / (fabs(x - y) + sqrt((x - y) * (x - y) + 4)))
+            x, y = x + max(lift, 0), y + max(lift, 0)
+            crossed[a * k + b] = crossed[b * k + a] = 1 / (1 - x * y)
+            direct[a * k + b], direct[b * k + a] = -y * crossed[a * k + b], -x * crossed[a * k + b]
+    return own, mirror
 
 
 def direction(cnp.ndarray gradient, cnp.ndarray own, cnp.ndarray mirror, list memory):

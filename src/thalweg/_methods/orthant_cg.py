@@ -16,6 +16,8 @@ CROSSING = 2.0
 CORRECTIONS = 8
 # The first damping, relative to the diagonal.
 MIN_DAMPING = 1e-2
+# For a unit diagonal, an eigenvalue up to this is no larger than those of well-conditioned data.
+DOMINANT = 4
 # The preconditioner keeps this share of each diagonal entry, so that its inverse keeps its digits.
 MIN_DIAGONAL = 1e-4
 
@@ -50,7 +52,8 @@ class OrthantCG:
 
         outer(common, common) is a known part of G, which the preconditioner inverts exactly.
         """
-        self._common = common
+        dominant = common is not None and dot(common, common / diagonal) > DOMINANT
+        self._common = common if dominant else None
         self._product, self._diagonal, self._tolerance = product, diagonal, tolerance
         self._limit = self.products + max_products
         kinked = (lam > 0) | positive

@@ -46,14 +46,7 @@ def inverse_hessian(
     H = curvature
     if orthogonal:
         return 1 / np.maximum((H + H.T) / 2, floor), np.zeros(H.shape)
-    # The block of a pair is [[H[a, b], 1], [1, H[b, a]]].
-    smallest = np.minimum(H, H.T) - 2 / (np.abs(H - H.T) + np.sqrt((H - H.T) ** 2 + 4))
-    lifted = H + np.maximum(floor - smallest, 0)
-    mirror = 1 / (1 - lifted * lifted.T)
-    own = np.ascontiguousarray(lifted.T * -mirror)
-    np.fill_diagonal(own, 1 / np.maximum(H.diagonal() + 1, np.min(floor)))
-    np.fill_diagonal(mirror, 0)
-    return own, np.ascontiguousarray(mirror)
+    return _kernels.relative.inverse_blocks(np.ascontiguousarray(H), np.full(H.shape, floor))
 
 
 class RelativeLbfgs(Generic[Sums]):
