@@ -19,6 +19,7 @@ TRAITS = (
     "correlated",
     "ties",
     "zeros",
+    "dummies",
     "dependent columns",
     "constant column",
     "repeated rows",
@@ -94,7 +95,10 @@ class Recipe:
             X = X / 16 + rng.normal(size=(n, 1))
         X = np.round(X) if "ties" in self.traits else np.round(X / GRAIN) * GRAIN
         if rng := self._with("zeros"):
-            X *= rng.random((n, p)) < rng.choice([0.05, 0.3])
+            X *= rng.random((n, p)) < rng.choice([2 / n, 0.05, 0.3])
+        if rng := self._with("dummies"):
+            levels = np.arange(p // 2, p)
+            X[:, levels] = rng.zipf(1.5, (n, 1)) % len(levels) == levels - levels[0]
         if rng := self._with("dependent columns"):
             for j in rng.integers(p, size=1 + p // 4):
                 X[:, j] = X[:, rng.integers(p, size=2)] @ [rng.choice([-1, 1]), rng.integers(2)]

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from exact_answers import check_dual
 from logistic_checks import table
 
 import thalweg as tw
+from thalweg._methods.working_set import WorkingSet
 
 
 def test_a_constant_sparse_column_gets_no_coefficient(rng):
@@ -28,3 +30,20 @@ def test_a_wide_ridge_logistic_fit_with_several_columns_of_timestamps(rng):
     Q = np.linalg.qr(np.c_[np.ones(5), np.eye(5)[:, :4]]).Q
     X[:, 3:8] = (X[:, 3:8] - 1.7e9) @ Q + [1.7e9 * Q[:, 0].sum(), 0, 0, 0, 0]
     assert fit.objective == pytest.approx(tw.logistic_l2(X, y, 0.1).objective, rel=1e-6)
+
+
+def test_nnls_that_fits_most_rows_exactly_does_not_chase_rounding(monkeypatch):
+    rng, outcomes, solve = np.random.default_rng(0), [], WorkingSet.solve
+    X = sp.random_array((500, 2000), density=3e-3, format="csr", random_state=rng)
+    X.data, y = rng.normal(size=X.nnz), rng.normal(size=500)
+
+    def watched(self, *arguments):
+        result = solve(self, *arguments)
+        outcomes.append(self._failures)
+        return result
+
+    monkeypatch.setattr(WorkingSet, "solve", watched)
+    fit = tw.nnls(X, y)
+    assert fit.converged
+    check_dual(fit, X.toarray(), y)
+    assert max(outcomes) < 2

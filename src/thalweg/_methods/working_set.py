@@ -23,6 +23,9 @@ RESCUE_BYTES = 2**28
 CG_PASSES = 150
 # Products in one call of conjugate gradients. Between calls, the choice of method is reviewed.
 CG_PRODUCTS = 300
+# Where some rows are fitted exactly, any number of columns have correlations of pure rounding, and
+# each would be traded into the support. So one solve cuts the worst violation by this at most.
+DEGENERATE_CUT = 1e-7
 # Solves in a row that may miss their tolerance before the Gram matrix is blamed.
 MAX_FAILURES = 2
 # A pass takes as long as this many multiply-adds of a factorisation for each entry that it reads,
@@ -147,6 +150,10 @@ class WorkingSet:
         # and it removes the rounding that the QR route's long steps leave in the other directions.
         self._polish = self._alternate and not self._polish
         if self._active is not None and not self._polish:
+            if positive and 2 * len(w) > self.block.max_rank:
+                norms, excess = self.block.norms, np.where(w > 0, np.abs(c - lam), c - lam)
+                worst = np.max(excess / norms, where=norms > 0, initial=0)
+                tolerance = np.maximum(tolerance, DEGENERATE_CUT * worst * norms)
             result = self._active.solve(w, c, lam, tolerance, noise, positive)
             self._failures = 0 if self._active.solved else self._failures + 1
             if self._failures >= MAX_FAILURES and (self._root_is_cheap() or not self._alternate):
