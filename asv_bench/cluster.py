@@ -30,6 +30,12 @@ SAME_OBJECTIVE = 1e-8
 PATIENCE = 5
 # Dask has workers return freed memory at once, so each new vector faults its pages in again.
 UNTRIMMED = {"MALLOC_TRIM_THRESHOLD_": 10**9, "MALLOC_MMAP_THRESHOLD_": 2**25}
+# Loopback only, with no dashboard. The scheduler's HTTP port is any free one, not 8787.
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
 
 
 def block(index, rows):
@@ -59,9 +65,7 @@ def problems(X, y, labels, **options):
 
 
 def cluster(**options):
-    return LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, **options
-    )
+    return LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL, **options)
 
 
 def peak_megabytes():
@@ -139,7 +143,7 @@ def peer_seconds(name, X, y, labels, fit, objective, limit):
                 break
             else:
                 short = steps
-            ahead = max(short + 1, min(4 * short, int(1.2 * short * limit / seconds)))
+            ahead = max(short + 1, min(2 * short, int(1.2 * short * limit / seconds)))
             steps = (short + enough) // 2 if enough else ahead
             steps *= not enough or enough > 1.15 * short  # near enough
         report.append(f"{way} {outcome}")

@@ -11,6 +11,12 @@ from matplotlib.figure import Figure
 import thalweg as tw
 
 FEATURES = ["distance_m", "stops", "rain_mm", "weekend", "driver_age", "parcel_g"]
+# Loopback only, with no dashboard. The scheduler's HTTP port is any free one, not 8787.
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
 
 
 def deliveries(day, rows=50_000):
@@ -34,9 +40,7 @@ def deliveries(day, rows=50_000):
 def main():
     with (
         TemporaryDirectory() as folder,
-        LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-        ) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOCAL) as cluster,
         Client(cluster),
     ):
         dd.from_map(deliveries, range(4)).to_parquet(folder)

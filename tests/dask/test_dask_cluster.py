@@ -15,12 +15,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
 
+# Loopback only, with no dashboard. The scheduler's HTTP port is any free one, not 8787.
+LOCAL = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+}
+
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, silence_logs=50, **LOCAL) as cluster,
         Client(cluster) as c,
     ):
         yield c

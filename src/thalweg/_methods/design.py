@@ -72,12 +72,13 @@ class Design:
     def _mean_of(self, r: Array) -> float:
         return float(self.matrix.space.xp.sum(weighted(r, self.weights))) / self.total
 
-    def subtract(self, r: Array, w: Floats) -> Array:
+    def subtract(self, r: Array, w: Floats, recentre: bool = True) -> Array:
         """r - Z @ w, for a centred r."""
         result = self.matrix.matvec(-w)
         result += r
         if self.mean is not None:
             result += HOST.dot(self.mean, w)
+        if self.mean is not None and recentre:
             result -= self._mean_of(result)  # only rounding is left, but it would add up
         return result
 

@@ -77,6 +77,12 @@ class LassoDescent:
             return self.set.block.subtract(self._y, self.coef[self.set.columns])
         return self._residual
 
+    def dual_residual(self) -> Array:
+        """`residual`, which for a remote X stays lazy: nothing will be added to its rounding."""
+        if self._residual is None and self.design.matrix.remote:
+            return self.set.block.subtract(self._y, self.coef[self.set.columns], recentre=False)
+        return self.residual()
+
     def start_from(self, coef: Floats, penalty: Floats) -> None:
         """Move to `coef`, unless that is no better than the present point."""
         before = self.certify(penalty).objective

@@ -233,11 +233,11 @@ class LogisticNewton:
             return Move(0.0, space.xp.zeros_like(rows.z), None)
         old, l1, ridge = self.coef[columns], penalty.l1[columns], penalty.ridge[columns]
         self.set.budget = self._budget(ridge, early=rough or last_gain > EARLY_GAIN)
+        residual = self.dual.u if self._at_residual else self._residual()
+        fresh = None if self._at_residual else space.later(self.set.block.matrix.rmatvec, residual)
         self.curvature.update(rows, ridge, penalty.smooth)
         model, tol = self.set.block, self.certifier.tol
-        residual = self.dual.u if self._at_residual else self._residual()
-        c = self.dual.correlation[columns] if self._at_residual else model.matrix.rmatvec(residual)
-        c = c - ridge * old
+        c = (fresh() if fresh else self.dual.correlation[columns]) - ridge * old
 
         noise = INNER_SHARE * self.design.noise * math.sqrt(rows.total_curvature)
         tolerance = np.maximum(INNER_SHARE * tol * l1, noise * model.reach)

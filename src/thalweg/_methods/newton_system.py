@@ -130,8 +130,8 @@ class ColumnSystem:
     def solve(self, dual: Array, target: Array, pull: Floats) -> Step:
         X = self._design.matrix
         force = dual + self._curvature * target
-        lift = float(X.space.xp.sum(force))
-        coef, intercept = self.respond(self.centred(X.rmatvec(force) + pull, lift), lift)
+        correlation, lift = X.space.together((X.rmatvec, force), (X.space.sum, force))
+        coef, intercept = self.respond(self.centred(correlation + pull, lift), lift)
         return Step(coef, intercept, self._curvature * (target - X.matvec(coef) - intercept))
 
     def refine(self, step: Step, dual: Array, target: Array, pull: Floats) -> Step:

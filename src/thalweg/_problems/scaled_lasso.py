@@ -128,7 +128,7 @@ class ScaledLasso:
     def dual(self) -> Array | None:
         if math.isnan(self._certificate.gap):
             return None
-        residual = weighted(self._descent.residual(), self._design.weights)
+        residual = weighted(self._descent.dual_residual(), self._design.weights)
         scale = self._certificate.factor * self._units.y * self._units.weight
         return residual * scale
 

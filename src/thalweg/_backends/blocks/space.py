@@ -8,7 +8,6 @@ from typing import Any
 import array_api_compat.dask.array
 import dask.array as da
 import numpy as np
-from dask.task_spec import Alias
 from numpy.typing import NDArray
 
 from ..._typing import Array
@@ -34,7 +33,7 @@ class DaskSpace(Space):
         name = new_keys("result", [0])[0][0]
         for i, key in enumerate(keys):
             index = (name, *(i * (axis == value.axis) for axis in range(value.ndim)))
-            graph[index] = Alias(index, key)
+            graph[index] = graph.pop(key).substitute({}, key=index)
         chunks = [(length,) for length in others]
         chunks[value.axis] = tuple(layout.lengths.values)
         return da.Array(graph, name, tuple(chunks), meta=value.empty)
