@@ -44,6 +44,7 @@ cdef inline void pack_eight(
     cdef const real* starts[8]
     cdef const real* coming[8]
     cdef Py_ssize_t j, g, column, stride = bands.X.stride, per_line = 64 // sizeof(real)
+    cdef double line[8]
     cdef double* to
     cdef double c, due = left, pace = 1
     if bands.X.columns != NULL:
@@ -61,8 +62,10 @@ cdef inline void pack_eight(
                 prefetch(coming[g] + fetched)
             fetched += per_line
         column, c, to = source(&bands.X, j), bands.X.shift[j], packed + j * bands.stride
+        for g in range(8):  # reading all before writing any lets the line go as whole vectors
+            line[g] = starts[g][column] - c
         for g in range(8):
-            to[g] = starts[g][column] - c
+            to[g] = line[g]
 
 
 cdef inline void pack_typed(
