@@ -96,6 +96,13 @@ def test_dtypes_that_need_converting(cupy, rng):
     check(cupy, "mse", [y.astype(np.float32), p])
 
 
+def test_bfloat16(cupy, rng):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    arrays = sample("huber", rng, (40,), bfloat16)
+    expected = tw.losses.huber(*(array.astype(np.float32) for array in arrays))
+    assert_allclose(tw.losses.huber(*map(cupy.asarray, arrays)).get(), expected, 1e-6, strict=True)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("name", "targets", "predictions"),

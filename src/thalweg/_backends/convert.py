@@ -33,6 +33,9 @@ def real_array(name: str, value: Any, space: Space) -> Array:
     if home is None or home.is_numpy:
         array = _host_array(name, value)
         return array if space.is_numpy else space.asarray(np.array(array, order="C"))
+    if home.library == "cupy" and value.dtype.kind == "V":  # bfloat16, which its isdtype refuses
+        with home.activate():
+            value = value.astype(np.float32)
     if home.xp.isdtype(value.dtype, "complex floating"):
         raise TypeError(f"{name} must be real, but its dtype is {value.dtype}")
     return home.to_host(value) if space.is_numpy else value

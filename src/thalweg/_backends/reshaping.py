@@ -11,8 +11,10 @@ from .dispatch import Space, is_sparse
 
 
 def take_rows(X: Any, rows: Indices, space: Space) -> Array:
-    """These rows of an array, or of a CSR or CSC matrix."""
+    """These rows of an array, or of a sparse matrix."""
     with space.activate():
+        if is_sparse(X) and X.format not in ("csr", "csc"):  # the others cannot be indexed
+            X = X.tocsr()
         if is_sparse(X) or space.is_numpy:  # take would first put all of X in C order
             return X[space.asarray(rows)]
         return space.xp.take(X, space.asarray(rows), axis=0)

@@ -135,7 +135,7 @@ class LogisticRegressionCV(Classifier):
         problem = self._problem(sample)
         task = partial(self._fold, sample, problem, l1s, lams)
         folds = _folds.split(self, replace(sample, y=sample.y.astype(int)), params)
-        results = _folds.run(lambda k: task(*folds[k]), len(folds), self.n_jobs)
+        results = _folds.run(lambda k: task(*folds[k]), len(folds), sample.threads(self.n_jobs))
         # Their axes are fold, C and penalty; paths have one more, for coefficients and intercept.
         scores, paths, n_iter = map(np.array, zip(*results, strict=True))
         kept = _folds.usable(scores, "want of a class, of test weight or of a defined score")

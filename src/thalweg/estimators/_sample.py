@@ -35,6 +35,10 @@ class Sample:
         """The sum of the weights, by which scikit-learn's mean losses differ from our sums."""
         return float(len(self.y) if self.weights is None else self.weights.sum())
 
+    def threads(self, n_jobs: int | None) -> int | None:
+        """One on a device, where other threads would race with the caller's stream."""
+        return n_jobs if solver_space(self.space, X=self.X).is_numpy else 1
+
     def rows(self, rows: Indices) -> Self:
         weights = None if self.weights is None else self.weights[rows]
         return replace(self, X=take_rows(self.X, rows, self.space), y=self.y[rows], weights=weights)

@@ -40,7 +40,7 @@ def squared_errors(sample: Sample, folds: list[_folds.Fold], path: Path, n_jobs:
         found = None if grams is None else _from_sums(grams, k, path)
         return _from_rows(sample, *folds[k], path) if found is None else found
 
-    return np.array(_folds.run(errors, len(folds), n_jobs))
+    return np.array(_folds.run(errors, len(folds), sample.threads(n_jobs)))
 
 
 def _from_rows(sample: Sample, train: Indices, test: Indices, path: Path) -> Floats:

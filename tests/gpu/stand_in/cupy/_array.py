@@ -11,6 +11,9 @@ from .cuda.device import Device, state
 # New arrays up to this size are filled with ones in every bit, which is NaN or -1, so that a
 # kernel cannot get away with not writing them. Larger ones take no memory until they are touched.
 POISONED_BYTES = 2**28
+# The functions whose first argument need not be an array.
+FROM_NOTHING = "arange broadcast_shapes can_cast eye full isdtype linspace ones result_type zeros"
+COMPARISONS = np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal
 
 
 def wait():
@@ -23,6 +26,7 @@ def on_device(function):
     """`function` on arrays of the current device."""
 
     def wrapped(*arguments, **options):
+        _check_operands(function, arguments)
         arguments, options = unwrap(arguments), {k: unwrap(v) for k, v in options.items()}
         with np.errstate(all="ignore"):
             return _wrap(function(*arguments, **options))
@@ -30,6 +34,20 @@ def on_device(function):
     if isinstance(function, np.ufunc):
         wrapped.at = on_device(function.at)
     return wrapped
+
+
+def _check_operands(function, arguments):
+    """NumPy makes an array of any list or number. CuPy takes numbers only entry by entry."""
+    name = function.__name__
+    if isinstance(function, np.ufunc) or name.startswith("__") or name == "where":
+        valid = not any(isinstance(argument, (list, tuple)) for argument in arguments)
+        valid &= name != "where" or isinstance(arguments[0], ndarray)
+    elif name in ("concatenate", "stack"):
+        valid = all(isinstance(part, ndarray) for part in arguments[0])
+    else:
+        valid = name in FROM_NOTHING.split() or isinstance(arguments[0], ndarray)
+    if not valid:
+        raise TypeError(f"Unsupported type in the arguments of {name}")
 
 
 def unwrap(value):
@@ -45,6 +63,8 @@ def unwrap(value):
 def _wrap(value, device=None):
     if isinstance(value, (np.ndarray, np.generic)):
         value = np.asarray(value)
+        if value.dtype.char in "OSUMmgG":
+            raise ValueError(f"Unsupported dtype {value.dtype}")
         if state.allocator is not None and value.base is None:
             state.allocator(value.nbytes)
         return ndarray(value, device or Device())
@@ -52,7 +72,7 @@ def _wrap(value, device=None):
 
 
 class ndarray:
-    __array_priority__ = 100
+    __array_priority__, __hash__ = 100, None
 
     def __init__(self, host, device):
         self._host, self.device = host, device
@@ -65,8 +85,11 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        scalars = (x[()] if isinstance(x, np.ndarray) else x for x in inputs)
-        return on_device(getattr(ufunc, method))(*scalars, **options)
+        if ufunc in COMPARISONS:  # NumPy's scalars arrive here as 0-d arrays
+            inputs = [x[()] if isinstance(x, np.ndarray) else x for x in inputs]
+        return on_device(ufunc if method == "__call__" else getattr(ufunc, method))(
+            *inputs, **options
+        )
 
     def __reduce__(self):
         return array, (self.get(),)
