@@ -42,6 +42,9 @@ def check_operations(matrix, X, rng):
         weights, heavy = (None, X) if s is None else (move(s), s[:, None] * X)
         close(matrix.moments(move(r), weights)[:3], [r @ heavy, heavy.sum(0), (heavy * X).sum(0)])
         close(matrix.gram(weights, p // 3), heavy[:, p // 3 :].T @ X)
+        fused = matrix.moments_with_gram(move(r), weights)
+        assert_array_equal(fused[:3], matrix.moments(move(r), weights)[:3])
+        close(fused.gram, heavy.T @ X)
     root = matrix.root(weights, None)
     close(root.T @ root, heavy.T @ X)
     if n < 100:
@@ -140,6 +143,14 @@ def test_offsets_beyond_32_bits(cupy, rng):
     for array, expected in [(spread, X), (spread.T, X.T)]:
         check_operations(matrix_of(array), expected.astype(float), rng)
         assert_allclose(tw.losses.mse(0, array).get(), np.mean(X**2) / 2, rtol=1e-6)
+
+
+def test_row_sums(cupy, grids, rng):
+    A = rng.normal(size=(3, 5003))
+    moved = cupy.asarray(A)
+    for view in (lambda a: a, lambda a: a.T, lambda a: a[:1, ::-2]):
+        sums = common_space(A=moved).row_sums(view(moved))
+        close(sums.get(), view(A).sum(axis=1, keepdims=True))
 
 
 def both(cupy, work):

@@ -8,6 +8,7 @@ import pytest
 from gpu_cases import SOLVERS
 
 import thalweg as tw
+from thalweg._backends.dispatch import common_space
 
 DEVICE = xp.Device("device1")
 Array = type(xp.empty(0))
@@ -66,10 +67,10 @@ WAITS = {
     "ols": (10, 4),
     "nnls": (10, 4),
     "lasso": (10, 4),
-    "logistic_l2": (15, 18),
-    "logistic_l1": (15, 16),
-    "huber_l2": (90, 20),
-    "quantile_l1": (110, 20),
+    "logistic_l2": (12, 13),
+    "logistic_l1": (12, 14),
+    "huber_l2": (50, 13),
+    "quantile_l1": (85, 20),
     "ica": (20, 1.5),
     "ajd": (15, 1.5),
 }
@@ -85,6 +86,19 @@ def test_a_solver_waits_seldom_and_moves_little(traffic, rng, name):
         # stack, and a quantile fit's band of rows, which does not grow with p.
         allowed = {"ajd": n // p, "quantile_l1": n + 10_000}.get(name, 0)
         assert max(traffic.waits + traffic.uploads) <= max(allowed, 8192)
+
+
+def test_numbers_asked_for_together_share_one_wait(traffic):
+    v = xp.asarray([1.0, 0.0, -3.0], device=DEVICE)
+    space = common_space(v=v)
+    total, square = space.later(space.sum, v), space.later(space.dot, v, v)
+    v *= 2
+    assert traffic.waits == []
+    tests = [(getattr(space.xp, name), v != 0) for name in ("all", "any", "count_nonzero")]
+    assert space.together(*tests) == [0, 1, 2]
+    doubled = space.later(space.sum, v)
+    assert (square(), total(), traffic.waits) == (10, -2, [5])
+    assert (doubled(), total(), traffic.waits) == (-4, -2, [5, 1])
 
 
 @pytest.mark.parametrize("name", ["mse", "huber", "logloss", "logloss_sign", "quantile_huber"])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from importlib import import_module
 from operator import mul
 from typing import Any, ClassVar, Literal
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from .. import _kernels
 from .._typing import Array
+from .pending import Pending
 
 #: True inside `use_backend("array_api")`.
 generic_forced: ContextVar[bool] = ContextVar("thalweg_generic_forced", default=False)
@@ -110,19 +111,26 @@ class Space:
         """A function that returns the result of a reduction, such as `dot` or a matrix's `gram`.
 
         On a cluster, all that have been asked for share one pass and one trip to the scheduler.
+        On a device, those that give one number share one wait, and come as floats.
         """
+        xp = self.xp
+        if not (xp is np or self.blocked or options):
+            if operation in (self.dot, self.sum):
+                return self._pending.add(xp.sum(reduce(mul, args)))
+            if operation in (xp.all, xp.any, xp.count_nonzero):
+                return self._pending.add(xp.astype(operation(*args), xp.float64))
         result = operation(*args, **options)
         return lambda: result
+
+    @cached_property
+    def _pending(self) -> Pending:
+        return Pending(lambda numbers: self.to_host(self.xp.stack(numbers)).tolist())
 
     def together(self, *calls: tuple[Any, ...]) -> list[Any]:
         """The results of several reductions, each an operation followed by its arguments.
 
         If one is an operation of a matrix, it should come first.
         """
-        on_device = not (self.is_numpy or self.blocked)
-        if on_device and all(call[0] in (self.dot, self.sum) for call in calls):  # one wait for all
-            sums = [self.xp.sum(reduce(mul, call[1:])) for call in calls]
-            return self.to_host(self.xp.stack(sums)).tolist()
         results = [self.later(*call) for call in calls]
         del calls  # a cluster stores the vectors that are still referred to
         return [result() for result in results]
@@ -146,6 +154,12 @@ class Space:
     def sum(self, a: Array) -> float:
         """The sum of a vector, on the host. NumPy's method is quicker to call than its function."""
         return float(a.sum() if self.xp is np else self.xp.sum(a))
+
+    def row_sums(self, A: Array) -> Array:
+        """The sum of each row of a float64 matrix, as a column that stays here."""
+        if self.cuda:  # as in `dots`
+            return self.kernels.vectors.dots(A, self.asarray(1.0))[:, None]
+        return self.xp.sum(A, axis=1, keepdims=True)
 
     def dots(self, A: Array, B: Array) -> NDArray[np.float64]:
         """On the host: each row of A times the same row of B, or times the vector B."""

@@ -96,8 +96,7 @@ def fitted(design: Design, W: Floats) -> Array:
 
 def means(design: Design, R: Array) -> Array:
     """The weighted mean of each row, as a column."""
-    total = design.matrix.space.xp.sum(weighted(R, design.weights), axis=1, keepdims=True)
-    return total / design.total
+    return design.matrix.space.row_sums(weighted(R, design.weights)) / design.total
 
 
 def rounding_floor(sizes: Floats, y_norms: Floats) -> Floats:

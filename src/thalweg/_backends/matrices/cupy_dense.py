@@ -1,5 +1,6 @@
 """A CuPy matrix with any strides, served by the CUDA kernels and cuBLAS."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -26,6 +27,24 @@ class OnCupy(Matrix):
         n, p = self.shape
         height = max(1, min(max(self.entries // 8, MIN_BLOCK), MAX_BLOCK) // max(p, 1))
         return [(start, min(start + height, n)) for start in range(0, n, height)]
+
+    def moments(self, y: Array, weights: Array | None) -> Moments:
+        return Moments(*self._moments(y, weights).get())
+
+    def gram(self, weights: Array | None, start: int = 0) -> Floats:
+        return self._gram(weights, start).get()
+
+    def moments_with_gram(self, y: Array, weights: Array | None) -> Moments:
+        both = cupy.concatenate([self._moments(y, weights), self._gram(weights, 0)]).get()
+        return Moments(both[0], both[1], both[2], both[3:])
+
+    @abstractmethod
+    def _moments(self, y: Array, weights: Array | None) -> Array:
+        """`moments`, as three rows on the device."""
+
+    @abstractmethod
+    def _gram(self, weights: Array | None, start: int) -> Array:
+        """`gram`, on the device."""
 
     def _triangle(self, block: Array) -> Array:
         return cupy.linalg.qr(block, mode="r")
@@ -65,13 +84,13 @@ class CupyMatrix(OnCupy, ArrayApiMatrix):
     def row_squares(self, factors: Floats) -> Array:
         return self._view.matvec(factors, squared=True)
 
-    def moments(self, y: Array, weights: Array | None) -> Moments:
-        return Moments(*self._view.moments(y, weights).get())
+    def _moments(self, y: Array, weights: Array | None) -> Array:
+        return self._view.moments(y, weights)
 
-    def gram(self, weights: Array | None, start: int = 0) -> Floats:
+    def _gram(self, weights: Array | None, start: int) -> Array:
         roots = None if weights is None else cupy.sqrt(weights)
         total = cupy.zeros((self.shape[1] - start, self.shape[1]))
         for rows in self.row_ranges():
             block = self._view.pack(slice(*rows), roots)
             total += block[:, start:].T @ block
-        return total.get()
+        return total

@@ -9,7 +9,6 @@ import numpy as np
 from ..._kernels.cuda.sparse import Lines
 from ..._typing import Array, Floats, Indices
 from ..dispatch import Space
-from .base import Moments
 from .cupy_dense import OnCupy
 
 # Indices are stored in 32 bits, since every pass reads them. Offsets into them have 64.
@@ -96,11 +95,11 @@ class CupySparseMatrix(OnCupy):
     def row_squares(self, factors: Floats) -> Array:
         return self._rows.gather(factors, squared=True)
 
-    def moments(self, y: Array, weights: Array | None) -> Moments:
-        return Moments(*self._columns.moments(y, weights).get())
+    def _moments(self, y: Array, weights: Array | None) -> Array:
+        return self._columns.moments(y, weights)
 
-    def gram(self, weights: Array | None, start: int = 0) -> Floats:
-        return self._columns.gram(self._rows, weights, start).get()
+    def _gram(self, weights: Array | None, start: int) -> Array:
+        return self._columns.gram(self._rows, weights, start)
 
     def row_gram(self, factors: Floats | None = None) -> Floats:
         return self._rows.gram(self._columns, factors, 0).get()

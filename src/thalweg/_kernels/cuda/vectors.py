@@ -8,7 +8,7 @@ from .launch import Strided, lanes_for, shared_sums
 
 
 def dots(A: Array, B: Array) -> Array:
-    """Each row of A times the same row of B, or times the vector B."""
+    """Each row of A times the same row of B, or times B if that is a vector or 0-d."""
     (k, n), B = A.shape, cupy.broadcast_to(B, A.shape)
     arguments = Strided(A), Strided(B), n
     return shared_sums("vectors.dots", np.float64, (1, k), n, lanes_for(n), *arguments)[0]
