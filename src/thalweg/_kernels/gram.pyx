@@ -6,6 +6,7 @@ Rows of zero weight are skipped, so a sample of the rows needs no copy.
 import numpy as np
 
 cimport numpy as cnp
+from libc.string cimport memset
 
 from thalweg._kernels.bands cimport BAND, Bands, in_bands, pack, prefetch_part
 from thalweg._kernels.dense_view cimport doubles, view
@@ -81,6 +82,7 @@ cdef void piece_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef double* packed = job.packed + slot * job.size * job.bands.stride
     cdef double* out = job.out + index * (job.size - job.start) * job.size
     cdef Py_ssize_t block, tiles, top = index * job.height
+    memset(out, 0, (job.size - job.start) * job.size * sizeof(double))
     while top < min((index + 1) * job.height, job.bands.X.n):
         pack(&job.bands, top, 0, job.size, packed)
         tiles = 0
@@ -139,7 +141,7 @@ def gram(
     cdef double last_look = 0
 
     packed = np.empty(min(threads, pieces) * size * job.bands.stride + 8)
-    out = np.zeros((pieces, count, size))
+    out = (np.empty if job.narrow else np.zeros)((pieces, count, size))
     job.packed, job.out = aligned(doubles(packed)), doubles(out)
     with nogil:
         if job.narrow:
