@@ -8,8 +8,8 @@ import scipy.sparse as sp
 import sklearn
 from numpy.testing import assert_allclose
 from sklearn import decomposition, linear_model
-from sklearn.metrics import make_scorer, matthews_corrcoef
-from sklearn.model_selection import GroupKFold, ShuffleSplit
+from sklearn.metrics import accuracy_score, f1_score, get_scorer, make_scorer, matthews_corrcoef
+from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 from thalweg import estimators
 
@@ -144,6 +144,49 @@ def test_logistic_regression_on_sparse_rows_with_one_weight():
 def test_logistic_regression_cv(options, weights):
     options = {"Cs": [0.03, 3, 0.3], "cv": 3} | options
     compare("LogisticRegressionCV", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
+
+
+GRID = {"Cs": [0.03, 3, 0.3], "cv": 3}
+NOES = np.flatnonzero(LABELS == "no")[:9]
+ONE_CLASS_FOLD = [(np.delete(np.arange(90), NOES), NOES), *KFold(2).split(X)]
+
+
+class ByLabel:
+    def split(self, X, y, groups=None):
+        test = (y == "no") | (np.arange(90) % 3 == 0)
+        test &= np.arange(90) % 2 == 0
+        yield np.flatnonzero(~test), np.flatnonzero(test)
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return 1
+
+
+@pytest.mark.parametrize(
+    ("options", "y"),
+    [
+        ({"scoring": make_scorer(f1_score)}, 1 + (LABELS == "yes")),
+        ({"scoring": "f1"}, 1 + (LABELS == "yes")),
+        ({"scoring": "average_precision"}, 1 + (LABELS == "yes")),
+        ({"scoring": get_scorer("neg_log_loss"), "cv": ONE_CLASS_FOLD}, LABELS),
+        ({"scoring": "neg_log_loss", "cv": ByLabel()}, LABELS),
+        ({"refit": False}, LABELS),
+    ],
+)
+def test_logistic_regression_cv_reads_labels_as_scikit_learn_does(options, y):
+    compare("LogisticRegressionCV", GRID | options, X, y, None, NEWTON | SLOW, 1e-5)
+
+
+@pytest.mark.parametrize("wanted", [True, False, "stakes"])
+def test_a_scorer_gets_the_metadata_that_it_requests(wanted):
+    params = {"stakes": WEIGHTS[::-1].tolist()} if wanted == "stakes" else {}
+    with sklearn.config_context(enable_metadata_routing=True):
+        options = GRID | {"use_legacy_attributes": False, "l1_ratios": [0]}
+        options["scoring"] = make_scorer(accuracy_score).set_score_request(sample_weight=wanted)
+        ours = estimators.LogisticRegressionCV(**options).fit(X, LABELS, WEIGHTS, **params)
+        theirs = linear_model.LogisticRegressionCV(**options | NEWTON)
+        assert_allclose(ours.scores_, theirs.fit(X, LABELS, WEIGHTS, **params).scores_)
+        params["sample_weight"] = WEIGHTS if wanted is True else None
+        assert ours.score(X, LABELS, **params) == pytest.approx(theirs.score(X, LABELS, **params))
 
 
 @weighted

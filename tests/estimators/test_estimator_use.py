@@ -1,13 +1,17 @@
 """The estimators in pipelines, on frames and devices, on awkward folds and with bad parameters."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.metrics import get_scorer_names
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -119,6 +123,37 @@ def test_reordered_labels_are_refused(model):
         model.predict(frame[[2003, 2002, 2001]])
 
 
+@pytest.mark.parametrize("model", [LassoCV(alphas=2), LogisticRegressionCV(Cs=2)])
+def test_reordered_groups_are_refused(model):
+    model, groups = clone(model).set_params(cv=GroupKFold(2)), pd.Series(np.arange(120) // 7)
+    with config_context(enable_metadata_routing=True):
+        model.fit(pd.DataFrame(X), target(model), WEIGHTS, groups=groups)
+        with pytest.raises(ValueError, match="X and groups have the same labels in another order"):
+            model.fit(pd.DataFrame(X), target(model), groups=groups[::-1])
+
+
+def test_reordered_targets_are_refused():
+    targets = pd.DataFrame({"up": Y, "down": -Y})
+    model = LinearRegression().fit(X, targets)
+    assert model.score(X, targets) == pytest.approx(LinearRegression().fit(X, Y).score(X, Y))
+    with pytest.raises(ValueError, match="targets and y have the same labels in another order"):
+        model.score(X, targets[["down", "up"]])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [pl.Series, *(partial(pd.Series, dtype=dtype) for dtype in (object, "string", "category"))],
+)
+def test_a_missing_label_is_named(make):
+    with pytest.raises(ValueError, match=r"a label in every row, but y\[2\] is"):
+        LogisticRegression().fit(X[:4], make(["a", "b", None, "a"]))
+
+
+def test_booleans_that_are_held_as_objects_are_labels():
+    y, expected = pd.Series(Y > 0, dtype=object), LogisticRegression().fit(X, Y > 0)
+    assert LogisticRegression().fit(X, y).score(X, y) == expected.score(X, Y > 0)
+
+
 def test_ica_on_frames():
     frame = pd.DataFrame(X, columns=NAMES, index=np.arange(120) + 7)
     model = ICA().set_output(transform="pandas")
@@ -216,6 +251,8 @@ def test_warm_start_resumes(model):
     coef = model.coef_
     assert np.max(model.fit(X, target(model)).n_iter_) == 1
     assert_allclose(model.coef_, coef, atol=1e-4)
+    with pytest.raises(ValueError, match="warm_start has 3 features, but X has 2"):
+        model.fit(X[:, :2], target(model))
 
 
 FOLDS = list(KFold(3).split(X))
@@ -242,10 +279,11 @@ def test_a_fold_that_cannot_train_on_both_classes_is_left_out(refit):
     assert_allclose(model.coef_, expected.coef_, equal_nan=False)
 
 
-def test_a_fold_whose_score_is_undefined_is_left_out():
+@pytest.mark.parametrize("scoring", sorted({"roc_auc", "d2_brier_score"} & set(get_scorer_names())))
+def test_a_fold_whose_score_is_undefined_is_left_out(scoring):
     y = (Y > 0) & (np.arange(120) >= 40)
     with pytest.warns(UserWarning, match=r"folds \[0\] of cv were left out"):
-        model = LogisticRegressionCV(Cs=2, cv=FOLDS, scoring="roc_auc").fit(X, y)
+        model = LogisticRegressionCV(Cs=2, cv=FOLDS, scoring=scoring).fit(X, y)
     assert np.isfinite(model.scores_[True][1:]).all()
 
 

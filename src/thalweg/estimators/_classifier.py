@@ -21,7 +21,15 @@ from .._problems.logistic import logistic_l1, logistic_l2
 from .._results import Fit, sigmoid
 from .._typing import Array, Floats
 from ._linear import LinearModel
-from ._sample import Sample, check_alignment, choice, on_host, read_sample, read_weights
+from ._sample import (
+    Sample,
+    check_alignment,
+    choice,
+    on_host,
+    read_labels,
+    read_sample,
+    read_weights,
+)
 
 SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
@@ -69,7 +77,7 @@ class Classifier(ClassifierMixin, LinearModel):
         check_alignment(X, y, sample_weight)
         labels = on_host(self.predict(X))
         weights = read_weights(sample_weight, len(labels))
-        y = on_host(y)
+        y = read_labels(y)
         if labels.dtype.kind == "f":  # scikit-learn would take fractions for a regression
             y, labels = column_or_1d(y).astype(labels.dtype) == labels, np.ones(len(labels), bool)
         return float(accuracy_score(y, labels, sample_weight=weights))

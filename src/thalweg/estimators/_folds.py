@@ -8,31 +8,60 @@ import numpy as np
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
+from sklearn.utils import _safe_indexing  # public, despite its name
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
+from .._backends import frames
 from .._typing import Floats, Indices
 from ._sample import Sample, on_host
 
 Result = TypeVar("Result")
 Fold = tuple[Indices, Indices]
+Metadata = dict[str, Any]
 
 
-def router(estimator: Any) -> Any:
-    """Sends metadata given to `fit`, such as groups, to the splitter."""
+def router(estimator: Any, scorer: Any = None) -> Any:
+    """Sends metadata, such as groups, to the splitter and to a scorer object."""
     routes = MetadataRouter(owner=type(estimator).__name__).add_self_request(estimator)
+    if callable(scorer):
+        mapping = MethodMapping().add(caller="fit", callee="score")
+        routes.add(scorer=scorer, method_mapping=mapping.add(caller="score", callee="score"))
     mapping = MethodMapping().add(caller="fit", callee="split")
     return routes.add(splitter=estimator.cv, method_mapping=mapping)
 
 
-def split(estimator: Any, sample: Sample, params: dict[str, Any]) -> list[Fold]:
+def route(
+    estimator: Any, method: str, X: Any, weights: Any, params: Metadata
+) -> tuple[Metadata, Metadata]:
+    """What the splitter gets, and what a scorer object gets: without routing, the weights."""
+    given = {} if weights is None else {"sample_weight": weights}
+    if not get_config()["enable_metadata_routing"]:
+        if params:
+            raise ValueError(
+                f"{method} was given {sorted(params)}, which needs "
+                "sklearn.set_config(enable_metadata_routing=True)"
+            )
+        return {}, given
+    frames.check_same_order(X=frames.index(X), **{k: frames.index(v) for k, v in params.items()})
+    if not given and not params:
+        return {}, {}
+    routed = process_routing(estimator, method, **given, **params)
+    return routed["splitter"].get("split", {}), routed.get("scorer", {}).get("score", {})
+
+
+def of_rows(metadata: Metadata, rows: Indices, n: int) -> Metadata:
+    """The metadata of some of the n rows. What has another length belongs to all of them."""
+
+    def part(value: Any) -> Any:
+        shape = (len(value),) if isinstance(value, (list, tuple)) else getattr(value, "shape", ())
+        return _safe_indexing(on_host(value), rows) if shape[:1] == (n,) else value
+
+    return {name: part(value) for name, value in metadata.items()}
+
+
+def split(estimator: Any, sample: Sample, routed: Metadata) -> list[Fold]:
     """The training and test rows of each fold, as scikit-learn would choose them."""
-    if params and not get_config()["enable_metadata_routing"]:
-        raise ValueError(
-            f"fit was given {sorted(params)}, which needs "
-            "sklearn.set_config(enable_metadata_routing=True)"
-        )
-    routed = process_routing(estimator, "fit", **params)["splitter"]["split"]
     splitter = check_cv(estimator.cv, sample.y, classifier=is_classifier(estimator))
     rows = np.arange(len(sample.y))  # indexing it reads masks, lists and negative numbers alike
     folds = list(splitter.split(sample.X, sample.y, **routed))

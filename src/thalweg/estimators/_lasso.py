@@ -206,7 +206,8 @@ class LassoCV(_Lasso):
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
         """Choose alpha and fit. With metadata routing on, `params` go to the splitter."""
         options, sample = self._options(), read_sample(self, X, y, sample_weight)
-        folds = _folds.split(self, sample, params)
+        for_splitter, _ = _folds.route(self, "fit", X, sample.weights, params)
+        folds = _folds.split(self, sample, for_splitter)
         self.alphas_ = self._grid(sample)
         errors = squared_errors(sample, folds, Path(self.alphas_, options), self.n_jobs)
         kept = _folds.usable(errors, "want of training or test weight")

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
+from .._backends import frames
 from .._backends.dispatch import is_sparse
 from .._results import Fit, affine
 from .._typing import Array
@@ -40,7 +42,12 @@ class LinearModel(BaseEstimator):
 
     def _warm_coef(self) -> Array | None:
         """On the host: the coefficients to start from, if there are any."""
-        return on_host(self._dense_coef()) if self.warm_start and hasattr(self, "coef_") else None
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        coef = on_host(self._dense_coef())
+        if (p := np.shape(coef)[-1]) != self.n_features_in_:
+            raise ValueError(f"warm_start has {p} features, but X has {self.n_features_in_}")
+        return coef
 
     def _affine(self, X: Any) -> Array:
         check_is_fitted(self, "coef_")
@@ -56,6 +63,8 @@ class LinearRegressor(RegressorMixin, LinearModel):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R² of the predictions."""
         check_alignment(X, y, sample_weight)
+        targets = {"the fitted targets": getattr(self, "_targets", None)}
+        frames.check_same_order(**targets, y=frames.column_names(y))
         z = on_host(self.predict(X))
         return float(r2_score(on_host(y), z, sample_weight=read_weights(sample_weight, len(z))))
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
+from sklearn.utils.multiclass import type_of_target
 
 from .. import _inputs
 from .._backends.convert import is_single, real_array
@@ -18,8 +19,8 @@ from .._typing import Floats, Indices
 from . import _folds
 from ._classifier import Classifier, has_both_classes, lam_of
 from ._logistic import LogisticRegression
-from ._sample import Sample, check_alignment, matrix_of, on_host, read_weights
-from ._scoring import named_score, named_scores
+from ._sample import Sample, check_alignment, matrix_of, on_host, read_labels, read_weights
+from ._scoring import named_scores, score_of_odds, told_classes
 
 
 class LogisticRegressionCV(Classifier):
@@ -38,7 +39,8 @@ class LogisticRegressionCV(Classifier):
         lack a class, its test rows have no weight, or its score is undefined.
     scoring : str or callable, optional
         A name from `sklearn.metrics.get_scorer_names`, or `scorer(estimator, X, y)`, which is
-        also given `sample_weight` if there is one. The default is accuracy.
+        also given `sample_weight` if there is one; with metadata routing on, it is given what it
+        requests. The default is accuracy.
     n_jobs : int, optional
         How many folds to solve at once, on threads.
     refit : bool
@@ -126,15 +128,19 @@ class LogisticRegressionCV(Classifier):
         self.use_legacy_attributes = use_legacy_attributes
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Choose C and fit. With metadata routing on, `params` go to the splitter."""
+        """Choose C and fit. With metadata routing on, `params` go to `cv` and `scoring`."""
         l1s, refit = self._penalties(), _inputs.flag("refit", self.refit)
         get_scorer(self._scoring())  # refuses an unknown name before any work
         self.Cs_ = self._grid()
         lams = np.array([lam_of("each of Cs", C) for C in self.Cs_])
         sample = self._read(X, y, sample_weight)
         problem = self._problem(sample)
-        task = partial(self._fold, sample, problem, l1s, lams)
-        folds = _folds.split(self, replace(sample, y=sample.y.astype(int)), params)
+        for_splitter, for_scorer = _folds.route(self, "fit", X, sample.weights, params)
+        task = partial(self._fold, sample, problem, l1s, lams, for_scorer)
+        labels = sample.y.astype(np.intp)
+        if type_of_target(self.classes_) == "binary":  # no splitter stratifies by fractions
+            labels = self.classes_[labels]
+        folds = _folds.split(self, replace(sample, y=labels), for_splitter)
         results = _folds.run(lambda k: task(*folds[k]), len(folds), sample.threads(self.n_jobs))
         # Their axes are fold, C and penalty; paths have one more, for coefficients and intercept.
         scores, paths, n_iter = map(np.array, zip(*results, strict=True))
@@ -153,21 +159,21 @@ class LogisticRegressionCV(Classifier):
         self._publish(C, ratio, scores, paths if self.fit_intercept else paths[..., :-1], n_iter)
         return self
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The score that `scoring` names."""
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        """The score that `scoring` names. With metadata routing on, `params` go to a scorer."""
         check_alignment(X, y, sample_weight)
+        _, for_scorer = _folds.route(self, "score", X, sample_weight, params)
         if callable(scoring := self._scoring()):
-            options = {} if sample_weight is None else {"sample_weight": sample_weight}
-            return float(scoring(self, X, y, **options))
+            return float(scoring(self, X, y, **for_scorer))
         if scoring == "accuracy":
             return super().score(X, y, sample_weight)
         z = on_host(self.decision_function(X))
         weights = read_weights(sample_weight, len(z))
-        return named_score(scoring, z, on_host(y), weights, self.classes_)
+        return score_of_odds(get_scorer(scoring), z, read_labels(y), weights, self.classes_)
 
     def get_metadata_routing(self) -> Any:
-        """The routing of metadata from `fit` to the splitter."""
-        return _folds.router(self)
+        """The routing of metadata to the splitter, and to `scoring` unless that is a name."""
+        return _folds.router(self, self.scoring)
 
     def _given(self, name: str) -> Any:
         """A parameter, or None for "warn", which stands for the default in scikit-learn."""
@@ -201,6 +207,7 @@ class LogisticRegressionCV(Classifier):
         problem: Sample,
         l1s: list[bool],
         lams: Floats,
+        for_scorer: _folds.Metadata,
         train: Indices,
         test: Indices,
     ) -> tuple[Floats, Floats, Any]:
@@ -211,26 +218,28 @@ class LogisticRegressionCV(Classifier):
         weights = None if problem.weights is None else problem.weights[train]
         if has_both_classes(sample.y[train], weights) and _folds.has_weight(sample, test):
             training, held_out = problem.rows(train), sample.rows(test)
+            metadata = _folds.of_rows(for_scorer, test, len(sample.y))
             for k, l1 in enumerate(l1s):
                 solver: Callable[..., Fit] = logistic_l1_path if l1 else logistic_l2_path
                 path = self._split(training.solve(solver, lams, **self._options()))
                 paths[:, k] = np.column_stack(host_rows(path.coef, path.intercept))
-                scores[:, k], n_iter[:, k] = self._scores(held_out, paths[:, k], l1), path.n_iter
+                scores[:, k] = self._scores(held_out, paths[:, k], l1, metadata)
+                n_iter[:, k] = path.n_iter
         return scores, paths, n_iter
 
-    def _scores(self, test: Sample, path: Floats, l1: bool) -> Any:
+    def _scores(self, test: Sample, path: Floats, l1: bool, metadata: _folds.Metadata) -> Any:
         if not callable(scoring := self._scoring()):
             with test.space.activate():
                 X = matrix_of(test.X, test.space)
                 Z = X.space.to_host(X.matmat(np.array(path[:, :-1], np.float64))) + path[:, -1:]
-            return named_scores(scoring, Z, test.y, test.weights)
+            return named_scores(scoring, Z, test.y, test.weights, self.classes_)
         scores, y = [], self.classes_[test.y.astype(np.intp)]
-        options = {} if test.weights is None else {"sample_weight": test.weights}
+        scoring = told_classes(scoring, self.classes_)
         for C, w in zip(self.Cs_, path, strict=True):
             model = LogisticRegression(C=C, l1_ratio=float(l1))
             model.coef_, model.intercept_ = test.moved(w[None, :-1]), test.moved(w[-1:])
             model.classes_ = self.classes_
-            scores.append(float(scoring(model, test.X, y, **options)))
+            scores.append(float(scoring(model, test.X, y, **metadata)))
         return scores
 
     def _publish(self, C: float, ratio: float, scores: Floats, paths: Floats, n_iter: Any) -> None:
@@ -241,7 +250,8 @@ class LogisticRegressionCV(Classifier):
         if legacy is None or _inputs.flag("use_legacy_attributes", legacy):
             if ratios is None:
                 scores, paths, n_iter = scores[:, :, 0], paths[:, :, 0], n_iter[:, :, 0]
-            label, chosen = self.classes_[1], np.array([None if ratios is None else ratio])
+            label = self.classes_[1]
+            chosen = np.array([None if ratios is None and self.refit else ratio])
             fitted = np.array([C]), chosen, {label: scores}, {label: paths}, n_iter[None]
         else:
             scores, paths, n_iter = (array.swapaxes(1, 2) for array in (scores, paths, n_iter))

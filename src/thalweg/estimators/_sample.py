@@ -102,7 +102,8 @@ def read_sample(
         raise ValueError(f"{name} requires y to be passed, but the target y is None")
     check_alignment(X, y, sample_weight)
     X = read_features(estimator, X, reset=True)
-    n, y = X.shape[0], on_host(y)
+    estimator._targets = frames.column_names(y)
+    n, y = X.shape[0], read_labels(y) if labels else on_host(y)
     if np.ma.is_masked(y) or (frames.is_labelled(y) and not labels):
         y = real_array("y", y, HOST)
     y = check_array(y, ensure_2d=False, dtype=None if labels else "numeric", input_name="y")
@@ -111,6 +112,18 @@ def read_sample(
         raise ValueError(f"X has {n} rows, but y has {len(y)}")
     y = y if labels else np.asarray(real_array("y", y, HOST), dtype=np.float64)
     return Sample(X, y, read_weights(sample_weight, n), common_space(X=X))
+
+
+def read_labels(y: Any) -> Any:
+    """Labels on the host, none of them missing. Numbers that are held as objects become numbers."""
+    values = np.asarray(y := on_host(y))
+    if values.dtype != object or not values.ndim or set(map(type, values.flat)) == {str}:
+        return y
+    for index, label in np.ndenumerate(values):
+        if frames.is_missing(label) or label != label:
+            raise ValueError(f"y must have a label in every row, but y[{index[0]}] is {label}")
+    numeric = all(isinstance(label, (numbers.Real, np.bool_)) for label in values.flat)
+    return np.array(values.tolist()) if numeric and not np.ma.is_masked(y) else y
 
 
 def read_weights(sample_weight: Any, n: int) -> Floats | None:
