@@ -77,6 +77,39 @@ def test_cross_validation_in_either_layout(ax, ratios, legacy):
     assert_allclose(ridge.get_ydata(), expected)
 
 
+def test_features_as_a_mask(ax):
+    fit = tw.lasso_path(FRAME, Y, n_lams=3)
+    mask = pd.Series([False, False, True], FRAME.columns)
+    assert list(named(plot.path(fit, features=mask, ax=ax))) == ["mass"]
+    with pytest.raises(ValueError, match="another order"):
+        plot.path(fit, features=mask[::-1], ax=ax)
+    with pytest.raises(ValueError, match="mask of 2 columns"):
+        plot.path(fit, features=[True, False], ax=ax)
+
+
+def test_many_long_names_can_be_told_apart(ax, rng):
+    frame = pd.DataFrame(rng.normal(size=(100, 25))).add_prefix("category_" * 9)
+    lines = named(plot.path(tw.lasso_path(frame, Y, n_lams=2), features=range(25), ax=ax))
+    assert len({(line.get_color(), line.get_linestyle()) for line in lines.values()}) == 25
+    assert max(map(len, lines)) == plot.MAX_NAME
+
+
+def test_an_unconverged_result_is_marked(ax):
+    assert not plot.path(tw.logistic_l1_path(X, Y > 0, [9, 1]), ax=ax).get_title("right")
+    with pytest.warns(tw.ConvergenceWarning):
+        fit = tw.logistic_l1_path(X, Y > 0, [9, 1], max_iter=1)
+    assert plot.path(fit, ax=ax).get_title("right") == "not converged"
+    assert list(named(plot.convergence(fit, label="L1", ax=ax)))[-1] == "L1 (not converged)"
+
+
+def test_cross_validation_shows_an_infinite_c(ax):
+    model = LogisticRegressionCV(Cs=[1e-3, 0.01, np.inf], cv=2, scoring="neg_log_loss")
+    lines = named(plot.cross_validation(model.fit(X, (Y > 0) ^ (np.arange(100) % 7 == 0)), ax=ax))
+    end = ax.get_xticks()[-1]
+    assert lines["mean ± 1 s.e."].get_xdata()[-1] == lines["C = inf"].get_xdata()[0] == end
+    assert ax.get_xticklabels()[-1].get_text() == "∞"
+
+
 def test_convergence(ax):
     fit, separation = tw.logistic_l2(X, Y > 0, 1.0), tw.ica(X.T)
     plot.convergence(fit, ax=ax)

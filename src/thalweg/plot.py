@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from . import _inputs
+from ._backends import frames
 from ._backends.convert import real_array
 from ._backends.dispatch import HOST
 from ._results import Fit, host_rows
@@ -18,6 +19,10 @@ __all__ = ["convergence", "cross_validation", "path", "quantiles", "sources"]
 
 # The colours in matplotlib's default cycle; more lines could not be told apart in a legend.
 MAX_NAMED = 10
+# More lines than that, which only `features` can ask for, get the colours again in these styles.
+STYLES = ("-", "--", ":", "-.")
+# A legend with more rows, or with longer names, would crowd out the axes of a default figure.
+MAX_ROWS, MAX_NAME = 20, 40
 # A trace is scaled so that this share of its samples stays in its own lane.
 LANE_QUANTILE = 0.999
 
@@ -29,7 +34,7 @@ def path(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes:
     ----------
     fit : Fit
         From `lasso_path`, `logistic_l1_path` or `quantile_l1_path`.
-    features : sequence of names or column numbers, optional
+    features : sequence of names or column numbers, or a boolean mask, optional
         The lines to colour and name. The default is the first ten to enter. The rest are grey.
     ax : matplotlib.axes.Axes, optional
 
@@ -50,7 +55,7 @@ def path(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes:
     _named_lines(ax, lams, coefs, fit, named, marker)
     _penalty_axis(ax, lams, "lam", falling=True)
     ax.set_ylabel("coefficient")
-    return ax
+    return _flagged(ax, fit)
 
 
 def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
@@ -76,17 +81,29 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
         measure, curves = _scoring_name(model.scoring), _score_curves(model)
     else:
         raise ValueError(f"model must be a fitted LassoCV or LogisticRegressionCV, not {model!r}")
-    ax, order = _axes(ax), np.argsort(grid)
+    ax, order, finite = _axes(ax), np.argsort(grid), np.isfinite(grid)
+    # C = inf is drawn a decade past the others.
+    end = 10 ** (np.ceil(np.log10(grid[finite].max())) + 1) if grid[finite].any() else 1.0
+    grid = np.where(finite, grid, end)
     for label, folds in curves.items():
         folds = folds[~np.isnan(folds).any(axis=1)][:, order]
         mean, error = folds.mean(axis=0), folds.std(axis=0) / np.sqrt(max(len(folds) - 1, 1))
         marker = "." if len(grid) <= 30 else None
-        (line,) = ax.plot(grid[order], mean, marker=marker, label=f"{label} ± 1 s.e.")
+        (line,) = ax.plot(
+            grid[order], mean, marker=marker, label=label + " ± 1 s.e." * (len(folds) > 1)
+        )
+        if len(grid) == 1:  # a band would have no width
+            ax.vlines(grid, mean - error, mean + error, line.get_color(), alpha=0.2, linewidth=12)
         ax.fill_between(
             grid[order], mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0
         )
-    ax.axvline(chosen, color="0.3", linestyle="--", linewidth=1, label=f"{name} = {chosen:.3g}")
+    choice = f"{name} = {chosen:.3g}"
+    ax.axvline(min(chosen, end), color="0.3", linestyle="--", linewidth=1, label=choice)
     _penalty_axis(ax, grid, name, falling=name == "alpha")
+    if not finite.all():
+        ticks = [tick for tick in ax.get_xticks() if ax.get_xlim()[0] <= tick < end / 2]
+        ax.set_xticks([*ticks, end], [*(f"{tick:g}" for tick in ticks), "∞"])
+        ax.minorticks_off()
     ax.set_ylabel(f"{measure} on test folds")
     ax.legend(edgecolor="none", framealpha=0.9)
     return ax
@@ -130,7 +147,8 @@ def convergence(
         step = "solve" if _varies(result, "lam") or _varies(result, "quantile") else step
     ax, steps = _axes(ax), np.arange(1, len(error) + 1)
     error = np.maximum(error, np.finfo(np.float64).eps)
-    ax.plot(seconds if x == "seconds" else steps, error, marker=".", label=label or result.problem)
+    label = f"{label or result.problem}{'' if result.converged else ' (not converged)'}"
+    ax.plot(seconds if x == "seconds" else steps, error, marker=".", label=label)
     if x == "iteration":
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     ax.set(xlabel=step if x == "iteration" else x, ylabel=measure, yscale="log")
@@ -145,7 +163,7 @@ def quantiles(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes
     ----------
     fit : Fit
         From `quantile_l1` with a sequence of quantiles.
-    features : sequence of names or column numbers, optional
+    features : sequence of names or column numbers, or a boolean mask, optional
         The lines to draw, of which "intercept" is one. The default is the ten largest
         coefficients. For features in different units, draw each on its own axes.
     ax : matplotlib.axes.Axes, optional
@@ -166,7 +184,7 @@ def quantiles(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes
         ax.axhline(0, color="black", linewidth=0.6)
     _named_lines(ax, np.asarray(fit.quantile)[order], coefs, fit, named, ".")
     ax.set(xlabel="quantile", ylabel="coefficient", xlim=(0, 1))
-    return ax
+    return _flagged(ax, fit)
 
 
 def sources(
@@ -203,7 +221,7 @@ def sources(
     ax.set_yticks(-labelled, [str(lane) for lane in labelled])
     ax.set(xlabel="seconds" if rate else "sample", ylabel="source", ylim=(0.3 - len(S), 0.7))
     ax.margins(x=0)
-    return ax
+    return _flagged(ax, separation)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -212,6 +230,12 @@ def _axes(ax: Axes | None) -> Axes:
     from matplotlib import pyplot  # which chooses a window system, so only when it is needed
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def _flagged(ax: Axes, result: Fit | Separation) -> Axes:
+    if not result.converged:
+        ax.set_title("not converged", loc="right", color="tab:red", fontsize="small")
+    return ax
 
 
 def _varies(fit: Any, field: str) -> bool:
@@ -225,7 +249,13 @@ def _names(fit: Fit) -> list[Any]:
 def _columns(fit: Fit, features: Any, with_intercept: bool = False) -> Indices:
     """The positions of features. A number is a position unless some column has it as its name."""
     names, columns = _names(fit) + ["intercept"] * with_intercept, []
-    for feature in [features] if np.isscalar(features) else features:
+    features = [features] if np.isscalar(features) else features
+    if len(listed := list(features)) and all(isinstance(f, (bool, np.bool_)) for f in listed):
+        if len(listed) != (p := fit.coef.shape[0]):
+            raise ValueError(f"features is a mask of {len(listed)} columns, but the fit has {p}")
+        frames.check_same_order(fit=fit.feature_names, features=frames.index(features))
+        return np.flatnonzero(listed)
+    for feature in listed:
         if feature in names:
             columns.append(names.index(feature))
         elif isinstance(feature, (int, np.integer)) and 0 <= feature < fit.coef.shape[0]:
@@ -239,15 +269,19 @@ def _named_lines(
     ax: Axes, x: Floats, coefs: Floats, fit: Fit, columns: Indices, marker: str | None
 ) -> None:
     names = [*_names(fit), "intercept"]
-    for j in columns:
+    for k, j in enumerate(columns):
+        if len(name := str(names[j])) > MAX_NAME:  # encoders put what differs at either end
+            name = f"{name[: MAX_NAME // 2]}…{name[1 - MAX_NAME // 2 :]}"
         # matplotlib reads "$" as mathematics, and hides a label that starts with "_".
-        label = re.sub("^_", " _", str(names[j]).replace("$", r"\$"))
-        ax.plot(x, coefs[:, j], marker=marker, label=label)
+        label = re.sub("^_", " _", name.replace("$", r"\$"))
+        style = STYLES[k // MAX_NAMED % len(STYLES)]
+        ax.plot(x, coefs[:, j], linestyle=style, marker=marker, label=label)
     if len(columns):
         # Beside the axes it hides no line, but only a layout engine makes room for it there.
         beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
         place: dict[str, Any] = beside if ax.figure.figure.get_layout_engine() else {}
-        ax.legend(edgecolor="none", fontsize="small", labelspacing=0.25, **place)
+        ncols = -(-len(columns) // MAX_ROWS)
+        ax.legend(edgecolor="none", fontsize="small", labelspacing=0.25, ncols=ncols, **place)
 
 
 def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:
@@ -256,6 +290,8 @@ def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:
         ax.set_xscale("log")
     elif len(positive):  # a linear stretch makes room for zero
         ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(positive.min())))
+    else:
+        ax.set_xticks([0])
     ax.xaxis.set_inverted(falling)
     ax.set_xlabel(name)
 
