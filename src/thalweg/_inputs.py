@@ -167,7 +167,7 @@ def count(name: str, value: Any) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, (numbers.Integral, np.bool_)) or value not in (0, 1):
+    if not isinstance(value, (bool, np.bool_, numbers.Integral)) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -200,12 +200,12 @@ def _vector(name: str, value: Any, length: int, unit: str, space: Space, owner: 
             f"{name} must have one entry for each {unit} of {owner}, so shape ({length},), "
             f"but its shape is {tuple(array.shape)}"
         )
-    array = xp.astype(xp.reshape(array, (length,)), xp.float64, copy=False)
-    return space.contiguous(array)
+    array = array if array.ndim == 1 else xp.reshape(array, (length,))
+    return space.contiguous(array if array.dtype == xp.float64 else xp.astype(array, xp.float64))
 
 
 def _require(name: str, array: Array, valid: Array, rule: str, space: Space) -> None:
-    if not space.xp.all(valid):
+    if not space.all(valid):
         first = tuple(int(axis[0]) for axis in space.xp.nonzero(~valid))
         where, value = position(name, first), float(array[first])
         raise ValueError(f"{name} must be {rule}, but {where} is {value}")

@@ -49,6 +49,8 @@ def computed(value: Any) -> Any:
 def is_single(array: Array, space: Space) -> bool:
     """Whether the results for this real array are float32: it is that, or half precision."""
     xp = space.xp
+    if xp is np:  # whose isdtype is slow
+        return array.dtype.kind == "f" and array.dtype.itemsize <= 4
     return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32)
 
 

@@ -98,7 +98,7 @@ class Space:
     def contiguous(self, array: Array) -> Array:
         """The array in C order, and aligned as the kernels need it."""
         if self.is_numpy:
-            return np.require(array, requirements=["C", "A"])
+            return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
         return self.xp.reshape(self.xp.reshape(array, (-1,)), array.shape)
 
     def spread(self, values: Array, kept: Array) -> Array:
@@ -152,19 +152,29 @@ class Space:
         return _kernels.dense.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
 
     def sum(self, a: Array) -> float:
-        """The sum of a vector, on the host. NumPy's method is quicker to call than its function."""
-        return float(a.sum() if self.xp is np else self.xp.sum(a))
+        """The sum of a vector, on the host."""
+        return _kernels.reductions.total(a) if self.xp is np else float(self.xp.sum(a))
+
+    def any(self, a: Array) -> bool:
+        """Whether any entry is true, or not zero."""
+        return _kernels.reductions.count(a) > 0 if self.xp is np else bool(self.xp.any(a))
+
+    def all(self, a: Array) -> bool:
+        """Whether every entry is."""
+        return _kernels.reductions.count(a) == a.size if self.xp is np else bool(self.xp.all(a))
 
     def row_sums(self, A: Array) -> Array:
         """The sum of each row of a float64 matrix, as a column that stays here."""
+        if self.xp is np:
+            return _kernels.reductions.row_totals(A)[:, None]
         if self.cuda:  # as in `dots`
             return self.kernels.vectors.dots(A, self.asarray(1.0))[:, None]
         return self.xp.sum(A, axis=1, keepdims=True)
 
     def dots(self, A: Array, B: Array) -> NDArray[np.float64]:
         """On the host: each row of A times the same row of B, or times the vector B."""
-        if self.xp is np:  # unlike vecdot, einsum starts no BLAS threads
-            return np.einsum("...j,...j->...", A, B)
+        if self.xp is np:
+            return _kernels.reductions.dots(A, B)
         if self.cuda:  # CuPy would give each row one block of threads, however long it is
             return self.kernels.vectors.dots(A, B).get()
         return self.to_host(self.xp.sum(A * B, axis=-1))
@@ -177,6 +187,8 @@ _DLPACK_HOSTS = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
 
 def is_sparse(value: Any) -> bool:
     """Whether this is a SciPy or CuPy sparse matrix. Neither module is imported to find out."""
+    if isinstance(value, np.ndarray):
+        return False
     modules = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
     return any(module is not None and module.issparse(value) for module in modules)
 

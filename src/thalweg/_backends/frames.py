@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 
 def _is(value: Any, library: str, *kinds: str) -> bool:
-    module = sys.modules.get(library)
+    module = None if value is None or type(value) is np.ndarray else sys.modules.get(library)
     return module is not None and any(isinstance(value, getattr(module, kind)) for kind in kinds)
 
 

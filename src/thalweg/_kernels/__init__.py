@@ -15,6 +15,7 @@ from . import thalweg_runtime, threads
 if TYPE_CHECKING:
     from . import active_set as active_set
     from . import ajd as ajd
+    from . import centring as centring
     from . import clipping as clipping
     from . import dense as dense
     from . import dual_sweep as dual_sweep
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from . import products as products
     from . import qr as qr
     from . import quantile_huber as quantile_huber
+    from . import reductions as reductions
     from . import relative as relative
     from . import simplex as simplex
     from . import sparse as sparse

@@ -134,7 +134,8 @@ cdef class ActiveSet:
         cdef const double* new = doubles(rows)
         cdef double* before = P.gram
         cdef Py_ssize_t stride = P.stride, offset = before - doubles(self.gram) if old else 0
-        self.renumber(kept)
+        if P.factor.size:
+            self.renumber(kept)
         with nogil:
             for i in range(old if old < P.size else 0):
                 for j in range(old):

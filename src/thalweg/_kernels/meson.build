@@ -50,6 +50,7 @@ endif
 kernels = [
   'active_set',
   'ajd',
+  'centring',
   'clipping',
   'dense',
   'dual_sweep',
@@ -63,6 +64,7 @@ kernels = [
   'products',
   'qr',
   'quantile_huber',
+  'reductions',
   'relative',
   'simplex',
   'sparse',

@@ -1,4 +1,4 @@
-from .._typing import Floats
+from .._typing import Floats, Indices
 
 def review(
     coef: Floats,
@@ -10,3 +10,7 @@ def review(
     share: float,
     positive: bool,
 ) -> tuple[float, float, float, float, float, Floats]: ...
+def review_ridge(
+    coef: Floats, correlation: Floats, l1: Floats, ridge: Floats, norms: Floats, error: Floats
+) -> tuple[float, float]: ...
+def outside(scores: Floats, columns: Indices) -> int: ...

@@ -1,4 +1,4 @@
-"""One pass over the optimality conditions of an L1 penalty. Vectors are contiguous float64."""
+"""One pass over the optimality conditions of a penalty. Vectors are contiguous float64."""
 
 import numpy as np
 
@@ -61,3 +61,43 @@ def review(
                 worst = max(worst, (lam[j] - pull) / norm[j])
                 score[j] = INFINITY
     return factor, value, gap, worst, level, scores
+
+
+def review_ridge(
+    cnp.ndarray coef,
+    cnp.ndarray correlation,
+    cnp.ndarray l1,
+    cnp.ndarray ridge,
+    cnp.ndarray norms,
+    cnp.ndarray error,
+):
+    """Compare each correlation, which may be wrong by `error`, with the slope of its ridge.
+
+    Columns with an `l1` are held at zero. Returns the penalty's part of the duality gap, which a
+    free column with any excess makes infinite; and the largest excess, over its column's norm.
+    """
+    cdef const double* w = doubles(coef)
+    cdef const double* c = doubles(correlation)
+    cdef const double* lam = doubles(ridge)
+    cdef Py_ssize_t j
+    cdef double excess, gap = 0, worst = 0
+    for j in range(cnp.PyArray_SIZE(coef)):
+        excess = fabs(c[j] - lam[j] * w[j]) - doubles(error)[j]
+        if excess != excess and doubles(l1)[j] == 0:
+            return excess, excess
+        if excess > 0 and doubles(l1)[j] == 0:
+            gap += excess / lam[j] * excess / 2
+            worst = max(worst, excess / doubles(norms)[j])
+    return gap, worst
+
+
+def outside(cnp.ndarray scores, cnp.ndarray columns):
+    """How many positive scores are not those of these distinct columns."""
+    cdef const double* score = doubles(scores)
+    cdef const Py_ssize_t* chosen = <Py_ssize_t*>cnp.PyArray_DATA(columns)
+    cdef Py_ssize_t j, count = 0
+    for j in range(cnp.PyArray_SIZE(scores)):
+        count += score[j] > 0
+    for j in range(cnp.PyArray_SIZE(columns)):
+        count -= score[chosen[j]] > 0
+    return count

@@ -100,7 +100,7 @@ class ConeDescent:
         self._C = targets.correlate(self._R)
 
     def iterate(self) -> Iterator[Standing]:
-        design, cold = self._design, not self.W.any()
+        design, cold = self._design, not HOST.any(self.W)
         n, p = design.matrix.shape
         batch = self._gram is not None and min(n, p) <= MAX_BATCH_RANK
         if not (batch and cold):
@@ -134,9 +134,9 @@ class ConeDescent:
         return self._take(self._space.xp.concat([R for _, R in parts]), places)
 
     def duals(self) -> Array | None:
-        if np.isnan(self._standing.gap).any():
+        if HOST.any(np.isnan(self._standing.gap)):
             return None
-        if self._feasible.all():
+        if HOST.all(self._feasible):
             return self.residuals()
         return self.residuals() * self._space.asarray(1.0 * self._feasible[:, None])
 
@@ -157,7 +157,7 @@ class ConeDescent:
         return np.where(tamed[:, None], W, self.W) if tamed.any() else None
 
     def _take(self, R: Array, rows: Indices) -> Array:
-        if len(rows) == R.shape[0] and (np.diff(rows) > 0).all():
+        if len(rows) == R.shape[0] and HOST.all(rows[1:] > rows[:-1]):
             return R
         return self._space.xp.take(R, self._space.asarray(rows), axis=0)
 
@@ -216,9 +216,9 @@ class ConeDescent:
         steps, whole = improve(W)
         if W is not self.W:
             self.W[which] = W
-        if whole.any():
+        if HOST.any(whole):
             Y, mask = self._take(targets.Y, which), space.asarray(whole[:, None])
-            self._R = Y if whole.all() else space.xp.where(mask, Y, self._R)
+            self._R = Y if HOST.all(whole) else space.xp.where(mask, Y, self._R)
         del self._C  # its memory serves the next product
         self._R, self._C = targets.descend(self._R, steps)
         del steps
@@ -237,21 +237,18 @@ class ConeDescent:
         violations, slack, sizes, ties = _kernels.nonnegative.review(
             W, C, design.reach, noise, TIE_MARGIN
         )
-        self._floors[which] = floors = rounding_floor(y_norms + sizes, y_norms)
-        rounding, allowed = (
-            (EPS * (y_norms + sizes)) ** 2 / 2,
-            self._tol * objective + floors**2 / 2,
-        )
+        terms, target = y_norms + sizes, self._tol * objective
+        self._floors[which] = floors = rounding_floor(terms, y_norms)
         # Correlations under the noise still cost something if large coefficients cancel.
-        slack += np.minimum(noise * sizes, INNER_SHARE * self._tol * objective)
+        slack += np.minimum(noise * sizes, INNER_SHARE * target)
         self._stationary[which] = feasible = (violations == 0) & (slack < objective)
-        if len(t := np.flatnonzero(feasible & ((ties > 0) | (not independent)))):
+        if len(t := (feasible & (ties > 0) if independent else feasible).nonzero()[0]):
             slack[t] += self._hidden(W[t], C[t], norms[t], which[t])
         # The zero dual point is always feasible, and it proves an exact fit.
         self._feasible[which] = feasible = feasible & (slack < objective)
-        gap = np.where(feasible, slack, objective) + rounding
-        self._record(which, objective, gap, gap <= allowed)
-        self._close(gap <= allowed)
+        gap = np.where(feasible, slack, objective) + (EPS * terms) ** 2 / 2
+        self._record(which, objective, gap, proven := gap <= target + floors**2 / 2)
+        self._close(proven)
 
     def _tied(self, W: Floats, C: Floats, norms: Floats) -> Cone:
         return Cone(self._design, tied(self._design, W, C, norms), self._gram)
@@ -262,7 +259,7 @@ class ConeDescent:
         return np.maximum(gains - self._design.noise * norms * self._targets.norms[which], 0)
 
     def _close(self, done: Mask) -> None:
-        if done.all():
+        if HOST.all(done):
             self._closed.append((self._open, self._R))
             self._open = self._open[:0]
         elif done.any():

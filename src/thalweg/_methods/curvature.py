@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import _kernels
+from .._backends.dispatch import HOST
 from .._backends.labels import Rows
 from .._backends.matrices import Matrix, weighted
 from .._typing import Array, Floats
@@ -79,24 +80,30 @@ def quadratic(
     mass = matrix.space.later(matrix.space.sum, weights)
     moments = matrix.weighted_gram(weights) if with_gram else matrix.moments(weights, weights)
     total, squares = mass(), moments.squares.copy()
-    mean = moments.sums / total if centre else None
-    variation = squares if mean is None else np.maximum(squares - mean * moments.sums, 0)
+    mean, variation = None, squares
+    if centre:
+        mean, variation = _kernels.centring.mean_and_variation(moments.sums, squares, total)
     gram, resolution = moments.gram, LOST_VARIATION
     model = Quadratic(matrix, weights, total, mean, squares, np.sqrt(squares), ridge)
     model.common = None if centre else moments.sums / math.sqrt(total)
-    if gram is not None and (variation + ridge < LOST_VARIATION * squares).any():
+    diagonal = variation + ridge
+    lost = diagonal <= resolution * squares
+    if gram is not None and HOST.any(lost) and squares[lost].any():
         root = matrix.root(weights, mean)  # which centres entry by entry
         gram, resolution = root.T @ root, model.noise**2
         variation = gram.diagonal().copy()
+        diagonal = variation + ridge
+        lost = diagonal <= resolution * squares
     elif gram is not None:
-        model._centre_gram(gram, 0)
+        model.centre_gram(gram)
     # Conjugate gradients cannot tell a null direction from rounding, and would run off along it.
-    lost = (variation + ridge <= resolution * squares) | (gram is None)
-    if lost.any():  # the inner solvers divide by the diagonal
+    if gram is None or HOST.any(lost):  # the inner solvers divide by the diagonal
+        lost |= gram is None
         model.ridge = ridge + lost * np.where(squares + ridge > 0, resolution * squares, 1)
-    model.norms = np.sqrt(variation + model.ridge)
+        diagonal = variation + model.ridge
+    model.norms = np.sqrt(diagonal)
     if gram is not None:
-        np.fill_diagonal(gram, variation + model.ridge)
+        gram.flat[:: len(gram) + 1] = diagonal
     return model, gram
 
 

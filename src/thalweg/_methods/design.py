@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from .. import _inputs
+from .. import _inputs, _kernels
 from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix, Moments, weighted
 from .._typing import Array, Floats, Indices
@@ -70,7 +70,7 @@ class Design:
         return r - mean, mean
 
     def _mean_of(self, r: Array) -> float:
-        return float(self.matrix.space.xp.sum(weighted(r, self.weights))) / self.total
+        return self.matrix.space.sum(weighted(r, self.weights)) / self.total
 
     def subtract(self, r: Array, w: Floats, recentre: bool = True) -> Array:
         """r - Z @ w, for a centred r."""
@@ -95,13 +95,12 @@ class Design:
 
     def gram(self, start: int = 0) -> Floats:
         """Z[:, start:].T @ diag(weights) @ Z."""
-        return self._centre_gram(self.matrix.gram(self.weights, start), start)
+        return self.centre_gram(self.matrix.gram(self.weights, start))
 
-    def _centre_gram(self, gram: Floats, start: int) -> Floats:
+    def centre_gram(self, gram: Floats) -> Floats:
+        """Turn the last rows of the matrix's Gram matrix into those of Z's, in place."""
         if self.mean is not None:
-            scaled = self.total * self.mean
-            for top in range(0, len(gram), 64):  # in strips, to need no second matrix
-                gram[top : top + 64] -= self.mean[start + top : start + top + 64, None] * scaled
+            _kernels.centring.centre_gram(gram, self.mean, self.total)
         return gram
 
     def root(self) -> Floats:
@@ -147,17 +146,18 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
 
     variation = moments.squares
     for shifts_left in range(MAX_SHIFTS if centre else -1, -1, -1):
-        design.mean = moments.sums / total
-        variation = np.maximum(moments.squares - design.mean * moments.sums, 0)
+        design.mean, variation = _kernels.centring.mean_and_variation(
+            moments.sums, moments.squares, total
+        )
         offset = moments.squares > (1 + MAX_OFFSET**2) * variation
-        if not (shifts_left and offset.any()):
+        if not (shifts_left and HOST.any(offset)):
             variation[offset] = 0  # only the rounding of the shifts is left of a constant column
             break
         moments = measure(design.matrix.shifted(np.where(offset, design.mean, 0), weights))
     design.norms, design.reach = np.sqrt(variation), np.sqrt(moments.squares)
     design.common = None if centre else moments.sums / math.sqrt(total)
-    gram = None if moments.gram is None else design._centre_gram(moments.gram, 0)
-    if gram is not None and not variation.all():
+    gram = None if moments.gram is None else design.centre_gram(moments.gram)
+    if gram is not None and not HOST.all(variation):
         gram[variation == 0] = gram[:, variation == 0] = 0
     return Survey(design, units, y, (rough, fine), moments.products, gram)
 
@@ -173,9 +173,9 @@ def _rough_centre(X: Matrix, weights: Array | None) -> Floats:
 
 def _units(X: Matrix, squares: Floats) -> Floats | None:
     """Powers of two for the columns whose squares overflow or underflow, if there are any."""
-    suspects = np.flatnonzero(~((squares > 1 / SAFE_SQUARES) & (squares < SAFE_SQUARES)))
-    if not len(suspects):
+    if HOST.all(safe := (squares > 1 / SAFE_SQUARES) & (squares < SAFE_SQUARES)):
         return None
+    suspects = np.flatnonzero(~safe)
     if not np.isfinite(squares[suspects]).all():
         _inputs.refuse_nonfinite(X)
     largest = X.take(suspects).max_abs()

@@ -92,7 +92,7 @@ class HuberNewton:
         loss.guess *= -1 / (share * width)
         loss.guess += dual
         descent, self.length = dot(pull, step) + lift * rise + force * widening, 0.0
-        if not (descent > 0 and np.isfinite(step).all()):
+        if not (descent > 0 and HOST.all(np.isfinite(step))):
             return 0.0
         slope, bend = dot(ridge * step, loss.coef), dot(ridge * step, step)
         longest = (least - 1) / growth if growth < 0 else math.inf

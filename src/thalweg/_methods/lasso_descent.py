@@ -142,17 +142,17 @@ class LassoDescent:
             ROUNDING_SHARE * self._tol,
             self._positive,
         )
-        objective = self.squares / 2 + value
-        rounding = EPS * self.size()  # of the residual, which w's own rounding causes
+        objective, size = self.squares / 2 + value, self.size()
+        rounding = EPS * size  # of the residual, which w's own rounding causes
         gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         if self._residual is None:
             # Each correlation's error counts twice, times its coefficient.
-            share = self._gram_error(penalty, self._span)
-            terms = self._correlation_error(self._span) * (self.size() - self.y_norm)
-            gap += 2 * (value * share if share <= GRAM_ERROR else terms)
+            error = self._correlation_error(self._span, size)
+            share = self._gram_error(penalty, error)
+            gap += 2 * (value * share if share <= GRAM_ERROR else error * (size - self.y_norm))
         floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
         converged = gap <= self._tol * objective + floor**2 / 2
-        if not converged and self.set.matrix_free and not penalty[np.isfinite(penalty)].any():
+        if not (converged or value) and self.set.matrix_free and _is_void(penalty):
             gap, converged = math.nan, violation <= self._tol * norm
         return Certificate(objective, gap, converged, factor, violation, level, scores)
 
@@ -199,26 +199,32 @@ class LassoDescent:
 
     def size(self) -> float:
         """A bound on the norm of |y| + |Z| |w|."""
-        columns = self.set.columns
-        return self.y_norm + dot(np.abs(self.coef[columns]), self.design.reach[columns])
+        reach, columns = self.design.reach, self.set.columns
+        return self.y_norm + _kernels.reductions.magnitude(self.coef, reach, columns)
 
-    def _correlation_error(self, span: float) -> float:
+    def _correlation_error(self, span: float, size: float) -> float:
         """The most that a unit column's correlation differs from that of `residual()`."""
-        return self.design.noise * span + EPS * self.size()
+        return self.design.noise * span + EPS * size
 
-    def _gram_error(self, penalty: Floats, span: float) -> float:
-        """The most that it is for any column, over its penalty."""
-        return self._correlation_error(span) * float((self.design.reach / penalty).max())
+    def _gram_error(self, penalty: Floats, error: float) -> float:
+        """The most that such an error is for any column, over its penalty."""
+        return error * _kernels.reductions.largest_ratio(self.design.reach, penalty)
 
     def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
         allowed = min(ROUNDING_SHARE * self._tol, GRAM_ERROR)
         if not self.design.noise * span**2 <= allowed * squares / 4:
             return False
-        return self._gram_error(penalty, span) <= allowed or (
+        error = self._correlation_error(span, size := self.size())
+        return self._gram_error(penalty, error) <= allowed or (
             self._sparing
-            and max(span, self.size()) <= REMOTE_SPAN * math.sqrt(squares)
-            and self._correlation_error(span) * self.size() <= allowed * squares
+            and max(span, size) <= REMOTE_SPAN * math.sqrt(squares)
+            and error * size <= allowed * squares
         )
+
+
+def _is_void(penalty: Floats) -> bool:
+    """Whether every column is free or held."""
+    return not penalty[np.isfinite(penalty)].any()
 
 
 def _slack(design: Design) -> Floats:

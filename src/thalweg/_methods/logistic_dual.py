@@ -97,8 +97,10 @@ class Certifier:
     def certify(self, coef: Floats, rows: Rows, dual: Dual, penalty: Penalty) -> Certificate:
         """The gap at `dual`, shrunk until it is feasible."""
         if penalty.smooth:
-            value, level, scores = penalty.value(coef), 1.0, None
-            factor, gap, violation = self._review_ridge(coef, dual, penalty)
+            factor, value, level, scores = 1.0, penalty.value(coef), 1.0, None
+            gap, violation = _kernels.optimality.review_ridge(
+                coef, dual.correlation, penalty.l1, penalty.ridge, self._norms, dual.error
+            )
         else:
             share = ROUNDING_SHARE * self.tol
             factor, value, gap, violation, level, scores = _kernels.optimality.review(
@@ -111,13 +113,3 @@ class Certifier:
             factor, gap = 0.0, objective  # zero is always feasible
         converged = gap <= self.tol * objective and factor > 0
         return Certificate(objective, gap, converged, factor, violation, level, scores)
-
-    def _review_ridge(
-        self, coef: Floats, dual: Dual, penalty: Penalty
-    ) -> tuple[float, float, float]:
-        slope = np.abs(dual.correlation - penalty.ridge * coef)
-        excess = np.where(penalty.l1 == 0, np.maximum(slope - dual.error, 0), 0)
-        violation = float((excess / self._norms).max(initial=0))
-        # A free column with any excess makes this infinite.
-        gap = dot(np.where(excess > 0, excess / penalty.ridge, 0), excess) / 2
-        return 1.0, gap, violation

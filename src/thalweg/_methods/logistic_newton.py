@@ -142,9 +142,9 @@ class LogisticNewton:
     def iterate(self, penalty: Penalty) -> Iterator[Certificate]:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
         current, tol = self.certify(penalty), self.certifier.tol
-        movable = penalty.l1 < np.inf
-        unpenalised = penalty.smooth and movable.any() and not penalty.ridge.any()
-        if not movable.any() or (current.converged and not penalty.smooth):
+        movable = HOST.any(penalty.l1 < np.inf)
+        unpenalised = penalty.smooth and movable and not HOST.any(penalty.ridge)
+        if not movable or (current.converged and not penalty.smooth):
             yield current
             return
         self._prepare(penalty)
@@ -200,7 +200,7 @@ class LogisticNewton:
         self.curvature.restart()
         if penalty.smooth:
             wanted, empty = penalty.l1 == 0, self.design.norms == 0
-            if empty.mean() > MOSTLY_EMPTY:
+            if np.count_nonzero(empty) > MOSTLY_EMPTY * len(empty):
                 wanted &= ~empty
             if np.array_equal(np.flatnonzero(wanted), self.set.columns):  # along a path
                 self.curvature.invalidate()
@@ -216,9 +216,7 @@ class LogisticNewton:
 
     def _choose(self, scores: Floats | None) -> tuple[bool, bool]:
         """Say whether the set changed, and whether columns had to be left out of it."""
-        if scores is None:
-            return False, False
-        if np.count_nonzero(scores > 0) == np.count_nonzero(scores[self.set.columns] > 0):
+        if scores is None or not self.set.lacks(scores):
             return False, False
         self.curvature.invalidate()
         # A dense set's cost grows with the square of its size, so a large one grows as the Lasso's.
@@ -239,20 +237,20 @@ class LogisticNewton:
         model, tol = self.set.block, self.certifier.tol
         c = (fresh() if fresh else self.dual.correlation[columns]) - ridge * old
 
-        noise = INNER_SHARE * self.design.noise * math.sqrt(rows.total_curvature)
-        tolerance = np.maximum(INNER_SHARE * tol * l1, noise * model.reach)
-        if not self.curvature.factored:
-            # A residual e in a column adds e**2 / (2 ridge) to the gap.
-            allowed = np.sqrt(INNER_SHARE * tol * state.objective / len(columns) * ridge)
-            tolerance = np.maximum(tolerance, allowed)
-            rough = rough or last_gain > math.sqrt(tol) / 10
-        if rough or (penalty.smooth and last_gain > tol):
-            pull = np.where(old != 0, np.abs(c - np.copysign(l1, old)), np.abs(c) - l1)
-            # Under the model's norms, one rare column without curvature would excuse the rest.
-            norms = model.norms if penalty.smooth else self.design.norms[columns]
-            worst = float((pull / norms).max())
-            tolerance = np.maximum(tolerance, (FORCING if rough else FINE) * worst * norms)
         if self.curvature.inverse is None:
+            noise = INNER_SHARE * self.design.noise * math.sqrt(rows.total_curvature)
+            tolerance = np.maximum(INNER_SHARE * tol * l1, noise * model.reach)
+            if not self.curvature.factored:
+                # A residual e in a column adds e**2 / (2 ridge) to the gap.
+                allowed = np.sqrt(INNER_SHARE * tol * state.objective / len(columns) * ridge)
+                tolerance = np.maximum(tolerance, allowed)
+                rough = rough or last_gain > math.sqrt(tol) / 10
+            if rough or (penalty.smooth and last_gain > tol):
+                pull = np.where(old != 0, np.abs(c - np.copysign(l1, old)), np.abs(c) - l1)
+                # Under the model's norms, one rare column without curvature would excuse the rest.
+                norms = model.norms if penalty.smooth else self.design.norms[columns]
+                worst = float((pull / norms).max())
+                tolerance = np.maximum(tolerance, (FORCING if rough else FINE) * worst * norms)
             new, step = self.set.solve(old, c, l1, tolerance, noise, False)
         else:
             step = self.curvature.inverse(c)
@@ -305,7 +303,7 @@ class LogisticNewton:
             slope, bend = dot(l1, np.abs(new) - np.abs(old)), 0.0
             # Only the length 1 keeps the zeros that the step has found.
             crossing = (old * (old + LONGEST * step) < 0) & (l1 > 0)
-            longest = 1.0 if crossing.any() else LONGEST
+            longest = 1.0 if HOST.any(crossing) else LONGEST
         gain = space.dot(rows.residual, direction) - slope
         t, moved = search(self.labels, rows, Line(direction, gain, slope, bend, longest), t, scale)
         self.coef[columns] = new if t == 1 else old + t * step

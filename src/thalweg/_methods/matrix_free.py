@@ -189,7 +189,7 @@ class MatrixFree:
                 return None
             rest = (v - point.w) * design.norms
             for _ in range(2):
-                rest -= HOST.dots(vectors.T, HOST.dots(vectors, rest))
+                rest -= np.einsum("i,ij->j", HOST.dots(vectors, rest), vectors)
             if (length := math.sqrt(dot(rest, rest))) < NULL_LENGTH:
                 return vectors
             vectors = np.vstack([vectors, rest / length])

@@ -77,8 +77,7 @@ class ColumnSystem:
         self.products, sums, squares, gram = moments
         total, mean, variation = mass() or EMPTY * full.total, None, squares
         if overlap is not None:
-            mean = sums / total
-            variation = np.maximum(squares - mean * sums, 0)
+            mean, variation = _kernels.centring.mean_and_variation(sums, squares, total)
             self.products = self.products - mean * overlap()
         self.model = Design(matrix, weights, total, mean, np.sqrt(variation), np.sqrt(squares))
         gram = gram if updated is None else updated()
@@ -87,7 +86,7 @@ class ColumnSystem:
         lent = full.reach**2 * (damping**0.25 * total / full.total)
         floor = lent * (variation <= EMPTY * squares)
         least = damping * QR_RELIEF if self.method == "QR" else damping
-        return None if gram is None else self.model._centre_gram(gram, 0), least * squares + floor
+        return None if gram is None else self.model.centre_gram(gram), least * squares + floor
 
     def factor(
         self,

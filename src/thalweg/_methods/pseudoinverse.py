@@ -239,7 +239,7 @@ def _null_vectors(
     returns None if they pass, and otherwise their exact products with the Gram matrix.
     """
     counted = design.norms > 0 if counted is None else counted
-    dependent = np.flatnonzero((factor.pivots == 0) & counted)
+    dependent = ((factor.pivots == 0) & counted).nonzero()[0]
     if not len(dependent):
         return dependent, np.empty((0, len(gram)))
     V = -factor.solve(gram[dependent])

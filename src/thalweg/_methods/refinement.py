@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from .._backends.dispatch import HOST
 from .._typing import Array, Floats
 from .design import EPS
 from .pseudoinverse import PivotedQR, Pseudoinverse
@@ -32,7 +33,7 @@ class Refinement:
     def iterate(self) -> Iterator[Standing]:
         targets, inverse = self._targets, self._inverse
         moving = np.ones(len(self.W), bool)
-        while moving.any():
+        while HOST.any(moving):
             self.W += self._D * moving[:, None]
             before, self._R = self._lengths, None  # frees the old residuals first
             self._R, self._C = targets.observe(self.W)
@@ -48,17 +49,19 @@ class Refinement:
             # One more step, which needs no pass, would leave only rounding.
             settled = converged & (inverse.contraction * self._lengths <= rounding)
             moving &= ~settled & (MIN_SHRINKAGE * self._lengths < before)
-            if settled.all() and inverse.contraction < 1 / MIN_SHRINKAGE:
+            if HOST.all(settled) and inverse.contraction < 1 / MIN_SHRINKAGE:
                 self.W += self._D
                 self._taken, objective = True, np.maximum(objective - self._lengths**2 / 2, 0)
-            yield Standing(objective, gap, converged if not moving.any() else converged & settled)
+            yield Standing(
+                objective, gap, converged if not HOST.any(moving) else converged & settled
+            )
 
     def residuals(self) -> Array:
         return self._projected if self._taken else self._R
 
     def duals(self) -> Array:
         """The part of each residual that no step can remove, or zero if that proves as much."""
-        if not self._zero_dual.any():
+        if not HOST.any(self._zero_dual):
             return self._projected
         kept = self._targets.design.matrix.space.asarray(1.0 - self._zero_dual[:, None])
         return (self._R if self._zero_dual.all() else self._projected) * kept
@@ -79,4 +82,4 @@ class Refinement:
 
     def _is_orthogonal(self, C: Floats) -> bool:
         design = self._targets.design
-        return bool((np.abs(C) <= design.noise * np.outer(self._norms, design.reach)).all())
+        return HOST.all(np.abs(C) <= (design.noise * self._norms)[:, None] * design.reach)

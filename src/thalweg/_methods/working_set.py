@@ -82,16 +82,19 @@ class WorkingSet:
         room = max(2 * self._design.matrix.nbytes, RESCUE_BYTES)
         return not gram_fits(len(self.columns), room, self._copied_bytes())
 
+    def lacks(self, scores: Floats) -> bool:
+        """Whether a column of positive score is outside the set."""
+        return _kernels.optimality.outside(scores, self.columns) > 0
+
     def choose(self, scores: Floats, growth: float = MAX_GROWTH) -> bool:
         """Take in the columns of positive score; those of infinite score are the support.
 
         Returns whether some had to be left out.
         """
-        wanted = int(np.count_nonzero(scores > 0))
-        own = scores[self.columns]
-        if wanted == np.count_nonzero(own > 0):
+        if not self.lacks(scores):
             return False
-        support = int(np.count_nonzero(own == np.inf))
+        wanted = int(np.count_nonzero(scores > 0))
+        support = int(np.count_nonzero(scores[self.columns] == np.inf))
         # Near misses fill the spare places, as they are the next to enter.
         spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
         self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))

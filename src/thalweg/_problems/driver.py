@@ -200,7 +200,7 @@ class _Series:
         self._misses: list[tuple[str, int, str | None]] = []
 
     def add(self, problem: Problem, lam: float, grid: Floats, k: int) -> None:
-        monitor, rows, place = self._monitor, self._rows, f"at {self._field}={grid[k]:.6g}"
+        monitor, rows, place = self._monitor, self._rows, f"at {self._field}={grid.item(k):.6g}"
         for n_iter, step in enumerate(problem.iterate(lam), 1):
             if not monitor.proceed(n_iter, step.objective, step.gap):
                 break

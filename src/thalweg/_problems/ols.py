@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _inputs
 from .._backends import memory
+from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix
 from .._methods.design import Design
 from .._methods.matrix_free import MatrixFree
@@ -146,7 +147,7 @@ class LeastSquares:
         units, (n, p) = self._units, self._X.shape
         survey, design = units.survey, units.survey.design
         gram, survey.gram = survey.gram, None
-        if not design.norms.any():
+        if not HOST.any(design.norms):
             return Pseudoinverse()
         with suppress(IllConditioned):
             if gram is not None:

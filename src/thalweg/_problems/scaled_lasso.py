@@ -53,7 +53,7 @@ class ScaledLasso:
         self._design, self._descent = survey.design, LassoDescent(survey, positive, tol, solves)
         survey.gram = None  # the working set has its own copy
         self._factors, self._free = factors / self._units.columns, factors == 0
-        self._held = np.flatnonzero(np.isinf(factors) | (self._design.norms == 0))
+        self._held = (np.isinf(factors) | (self._design.norms == 0)).nonzero()[0]
 
     @property
     def method(self) -> str:
@@ -89,7 +89,7 @@ class ScaledLasso:
     def _fit_free_columns(self) -> Iterator[Certificate]:
         """From a cold start, these go first: then the others stay at zero from lam_max up."""
         cold, self._cold = self._cold, False
-        if cold and self._free.any():
+        if cold and HOST.any(self._free):
             penalty = np.where(self._free, 0.0, np.inf)
             penalty[self._held] = np.inf
             yield from self._descent.iterate(penalty)
@@ -107,13 +107,13 @@ class ScaledLasso:
         coef, w = self._units.rounded(unrounded, columns)
         intercept, error = self._units.intercept(w, columns, math.sqrt(descent.squares / total))
         cost = total * error**2 / 2
-        if (change := w - unrounded).any():
+        if HOST.any(change := w - unrounded):
             pull = descent.correlation[columns] - descent.set.product(change) / 2
             lam = np.where(change != 0, self._penalty[columns], 0)
             cost += HOST.dot(lam, np.abs(w) - np.abs(unrounded)) - HOST.dot(change, pull)
         objective, gap = self._certificate.objective + cost, abs(self._certificate.gap + cost)
         large = np.abs(w) * self._design.reach[columns] > CANCELLATION * descent.y_norm
-        if large.any() and self._units.survey.units is None:
+        if HOST.any(large) and self._units.survey.units is None:
             squares = self._exact_squares(coef.astype(np.float64), intercept, columns[large])
             objective = squares / 2 + HOST.dot(self._penalty[columns][w != 0], np.abs(w[w != 0]))
         return Point(coef, intercept, self._unscaled(objective), self._unscaled(gap))

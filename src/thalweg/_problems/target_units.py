@@ -53,6 +53,7 @@ class TargetUnits:
         else:
             self.targets = Targets(self.survey.design, self._standardised(Y, centre))
             self.correlations = self.targets.correlate(self.targets.Y)
+        self._rescaled = self._units.weight != 1 or HOST.any(self._y != 1)
 
     def _standardised(self, Y: Array, centre: bool) -> Array:
         design, space = self.survey.design, self._data.X.space
@@ -75,8 +76,8 @@ class TargetUnits:
         return np.ascontiguousarray(np.atleast_2d(coef.T) * self.columns / self._y[:, None])
 
     def step(self, standing: Standing, cause: str | None = None) -> Step:
-        objective, gap = (float(self._unscaled(value).sum()) for value in standing[:2])
-        return Step(objective, gap, bool(standing.converged.all()), cause)
+        objective, gap = (HOST.sum(self._unscaled(value)) for value in standing[:2])
+        return Step(objective, gap, HOST.all(standing.converged), cause)
 
     def point(self, solver: Solver, standing: Standing, substitute: Floats | None = None) -> Point:
         """The solver's W, or a `substitute` on its support, rounded as the caller gets it.
@@ -85,7 +86,7 @@ class TargetUnits:
         """
         data, targets, W = self._data, self.targets, solver.W
         coef = w = W if substitute is None else substitute
-        if data.X.single or self.survey.units is not None or (self._y != 1).any():
+        if data.X.single or self.survey.units is not None or self._rescaled:
             coef = (w * self._y[:, None] / self.columns).astype(data.dtype)
             w = coef * self.columns / self._y[:, None]
             if not np.isfinite(w).all():
@@ -110,7 +111,7 @@ class TargetUnits:
                 squares = squares + targets.products(moved, moved)
                 cost = squares - 2 * targets.products(moved, solver.residuals())
             objective, gap = objective + cost / 2, gap + cost / 2
-            if squares.any():  # the move also meets the rounding of the residuals
+            if HOST.any(squares):  # the move also meets the rounding of the residuals
                 gap += 2 * EPS * targets.sizes(W) * np.sqrt(squares)
         objective, gap = self._unscaled(np.abs(objective)), self._unscaled(np.abs(gap))
         if data.y.ndim == 1:
@@ -122,8 +123,8 @@ class TargetUnits:
         if R is None:
             return None
         R = weighted(R, self.targets.design.weights)
-        if ((scale := self._y * self._units.weight) != 1).any() or R is self.targets.Y:
-            R = R * self._data.X.space.asarray(scale[:, None])
+        if self._rescaled or R is self.targets.Y:
+            R = R * self._data.X.space.asarray(self._y[:, None] * self._units.weight)
         return R[0, :] if self._data.y.ndim == 1 else R.T
 
     def _intercepts(self, W: Floats, spreads: Floats) -> tuple[Floats, Floats]:
@@ -147,4 +148,4 @@ class TargetUnits:
         return intercepts, errors
 
     def _unscaled(self, values: Floats) -> Floats:
-        return values * self._y * self._units.weight * self._y
+        return values * self._y * self._units.weight * self._y if self._rescaled else values

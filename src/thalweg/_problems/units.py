@@ -40,7 +40,7 @@ class Units:
         coef, unit = np.zeros(len(self.coef), self._dtype), self.coef[columns]
         coef[columns] = w * unit
         w = coef[columns] / unit
-        if not np.isfinite(w).all():
+        if not HOST.all(np.isfinite(w)):
             raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         return coef, w
 

@@ -160,7 +160,7 @@ class Matrix(ABC):
 
     def rmatmat(self, R: Array) -> Floats:
         """`rmatvec` of each row of R. A backend may fuse them."""
-        return np.stack([self.rmatvec(R[i, :]) for i in range(R.shape[0])])
+        return np.array([self.rmatvec(R[i, :]) for i in range(R.shape[0])])
 
     def root(self, weights: Array | None, mean: Floats | None) -> Floats:
         """R from a QR factorisation of sqrt(weights) * (X - mean); with n <= p, that matrix."""

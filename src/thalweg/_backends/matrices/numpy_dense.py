@@ -39,6 +39,9 @@ class NumpyMatrix(ArrayApiMatrix):
             X = self._X.T[self._columns[:, None], rows].T
         return type(self)(X, self.space, None, self.shift)
 
+    def rough_centre(self) -> Floats:
+        return _kernels.centring.rough_centre(self._X, self._columns, self.shift)
+
     def matvec(self, w: Floats) -> Floats:
         if self._streams():
             return _kernels.dense.matvec(self._X, None, self._spread(self.shift), self._spread(w))
