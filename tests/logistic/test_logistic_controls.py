@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import threadpoolctl
 from logistic_checks import check_fit, primal, table
 
 import thalweg as tw
+from thalweg._methods import curvature
+from thalweg._problems.logistic import logistic_l2_path
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 
@@ -146,3 +149,18 @@ def test_memory(rng, solver):
     assert peak_bytes(solver, X, y, 1.0, fit_intercept=True) < X.nbytes / 2
     wide = sp.random_array((400, 100_000), density=1e-3, format="csc", random_state=rng)
     assert peak_bytes(solver, wide, y[:400], 0.3, fit_intercept=True) < 30e6  # dense: 320 MB
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_ridge_path_keeps_its_hessian(rng, monkeypatch, fit_intercept):
+    X, y = table(rng, 4000, 60)
+    lams, options = np.geomspace(1e20, 1e-4, 25), {"fit_intercept": fit_intercept}
+    with monkeypatch.context() as patch:
+        patch.setattr(curvature, "quadratic", spy := Mock(wraps=curvature.quadratic))
+        path = logistic_l2_path(X, y, lams, **options)
+    assert path.converged
+    assert spy.call_count < len(lams) / 2
+    for k in range(0, len(lams), 3):
+        check_fit(fit := tw.logistic_l2(X, y, lams[k], **options), X, y, **options)
+        value = primal("logistic_l2", X, y, lams[k], path.coef[:, k], path.intercept[k], **options)
+        assert value - fit.objective <= path.gap[k] + 1e-13 * value

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -55,6 +55,7 @@ class Quadratic(Design):
     """A design with `ridge` added to the diagonal of its Gram matrix, and so to its norms."""
 
     ridge: Floats
+    variation: Floats  #: the diagonal without the ridge
 
     @property
     def max_rank(self) -> int:
@@ -84,14 +85,14 @@ def quadratic(
     if centre:
         mean, variation = _kernels.centring.mean_and_variation(moments.sums, squares, total)
     gram, resolution = moments.gram, LOST_VARIATION
-    model = Quadratic(matrix, weights, total, mean, squares, np.sqrt(squares), ridge)
+    model = Quadratic(matrix, weights, total, mean, squares, np.sqrt(squares), ridge, variation)
     model.common = None if centre else moments.sums / math.sqrt(total)
     diagonal = variation + ridge
     lost = diagonal <= resolution * squares
     if gram is not None and HOST.any(lost) and squares[lost].any():
         root = matrix.root(weights, mean)  # which centres entry by entry
         gram, resolution = root.T @ root, model.noise**2
-        variation = gram.diagonal().copy()
+        model.variation = variation = gram.diagonal().copy()
         diagonal = variation + ridge
         lost = diagonal <= resolution * squares
     elif gram is not None:
@@ -129,6 +130,7 @@ class Curvature:
         self._thresholds: Array | None = None
         self._leverage_columns = 0
         self._row_products: Floats | None = None
+        self._kept: tuple[Quadratic, Floats] | None = None  # the model behind `inverse`
         self._plain = True  # whether a plain factor may stand in for the set's own solvers
         #: The inverse of the model, if the penalty is smooth and a factor is at hand.
         self.inverse: Callable[[Floats], Floats] | None = None
@@ -163,9 +165,13 @@ class Curvature:
         self.invalidate()
 
     def invalidate(self) -> None:
-        """The point, the columns or the ridge are about to change."""
-        self._moved = self._gain = math.inf
-        self.inverse, self._credit = None, 0.0
+        """The point or the columns are about to change."""
+        self._moved, self._kept = math.inf, None
+        self.forget_ridge()
+
+    def forget_ridge(self) -> None:
+        """The ridge is about to change, which leaves the curvature of the loss as it is."""
+        self.inverse, self._credit, self._gain = None, 0.0, math.inf
         self._set.drop_gram()
 
     def restart(self) -> None:
@@ -177,8 +183,8 @@ class Curvature:
         if move < STALE_MOVE and gain > SLOW_RATE * self._gain and not self.in_credit:
             self.sharpen()
         self._floor = max(self._floor / math.sqrt(FLOOR_GROWTH), MIN_FLOOR)
-        # Short steps shrink so fast that all the rest will add little.
-        self._moved += move if move > STALE_MOVE / 4 else 0
+        # Short steps shrink so fast that all the rest will add little, until the penalty changes.
+        self._moved += move if move > STALE_MOVE / 4 or self._gain == math.inf else 0
         self._last_move, self._gain = move, gain
 
     def review_length(self, t: float, promise: float) -> None:
@@ -211,6 +217,9 @@ class Curvature:
         self._credit -= STEP_PASSES
         if costly and self.factored and (self._moved < STALE_MOVE or self.in_credit):
             return
+        if smooth and self._kept and self._moved < STALE_MOVE and self._refactor(ridge):
+            return
+        self._kept = None
         share = self._share(matrix) if costly else 1.0
         if share > 0.5 or (1 - share) * matrix.gram_passes < MIN_SAVING:
             share = 1.0
@@ -237,10 +246,23 @@ class Curvature:
         elif plain and gram is not None:
             factor = _kernels.factor.Cholesky(gram, MIN_PIVOT)
             if factor.rank == len(gram):
+                self._kept = (model, gram) if costly else None
                 self.inverse, gram = factor.solve, None
                 self._credit = share * matrix.gram_passes + factor_passes(matrix)
         self._set.reweight(model, gram)
         self._moved, self.exact = 0.0, not self.sampled
+
+    def _refactor(self, ridge: Floats) -> bool:
+        """Put another ridge on the last model, which needs no pass; or say that it will not do."""
+        assert self._kept is not None
+        model, gram = self._kept
+        gram.flat[:: len(gram) + 1] = diagonal = model.variation + ridge
+        factor = _kernels.factor.Cholesky(gram, MIN_PIVOT)
+        if factor.rank < len(gram) or HOST.any(diagonal <= LOST_VARIATION * model.reach**2):
+            return False
+        self.inverse = factor.solve
+        self._set.reweight(replace(model, norms=np.sqrt(diagonal), ridge=ridge), None)
+        return True
 
     def _rows_pay(self, matrix: Matrix, ridge: Floats) -> bool:
         """Whether to work with the products of the rows, which are then at hand."""

@@ -203,7 +203,7 @@ class LogisticNewton:
             if np.count_nonzero(empty) > MOSTLY_EMPTY * len(empty):
                 wanted &= ~empty
             if np.array_equal(np.flatnonzero(wanted), self.set.columns):  # along a path
-                self.curvature.invalidate()
+                self.curvature.forget_ridge()
                 return
             self.curvature.forget_columns()
             self.set.assign(np.where(wanted, np.inf, -np.inf), len(self.coef))
