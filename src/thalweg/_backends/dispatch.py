@@ -81,7 +81,7 @@ class Space:
 
     def activate(self) -> AbstractContextManager[Any]:
         """A context for all work on these arrays: CuPy computes on the current device."""
-        return self.device if self.library == "cupy" else nullcontext()
+        return self.device if self.xp is not np and self.library == "cupy" else nullcontext()
 
     def asarray(self, value: Any, dtype: Any = None) -> Array:
         """Move a list, a scalar or a host array here."""

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from . import relative as relative
     from . import simplex as simplex
     from . import sparse as sparse
+    from . import standing as standing
 
 # Level: the suffix of its builds, and the x86-64 level that they need.
 _BUILDS = {"baseline": ("baseline", 1), "x86-64-v3": ("v3", 3), "x86-64-v4": ("v4", 4)}

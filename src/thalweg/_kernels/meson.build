@@ -68,6 +68,7 @@ kernels = [
   'relative',
   'simplex',
   'sparse',
+  'standing',
 ]
 
 foreach name : kernels

@@ -10,3 +10,11 @@ cdef inline cnp.ndarray floats(values):
 
 cdef inline cnp.ndarray new_vector(cnp.npy_intp size):
     return cnp.PyArray_EMPTY(1, &size, cnp.NPY_DOUBLE, False)
+
+
+cdef inline cnp.ndarray new_mask(cnp.npy_intp size):
+    return cnp.PyArray_EMPTY(1, &size, cnp.NPY_BOOL, False)
+
+
+cdef inline cnp.npy_bool* flags(cnp.ndarray mask) noexcept:
+    return <cnp.npy_bool*>cnp.PyArray_DATA(mask)

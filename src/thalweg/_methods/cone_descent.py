@@ -17,7 +17,7 @@ from .._backends.dispatch import HOST
 from .._backends.matrices import as_matrix
 from .._typing import Array, Floats, Indices, Mask
 from .cancellation import MAX_BATCH_RANK, TIE_MARGIN, Cone, tied
-from .design import EPS, Design, Survey
+from .design import Design, Survey
 from .lasso_descent import INNER_SHARE, Certificate, LassoDescent
 from .targets import Standing, Targets, rounding_floor
 from .working_set import GRAM_BYTES
@@ -237,17 +237,16 @@ class ConeDescent:
         violations, slack, sizes, ties = _kernels.nonnegative.review(
             W, C, design.reach, noise, TIE_MARGIN
         )
-        terms, target = y_norms + sizes, self._tol * objective
-        self._floors[which] = floors = rounding_floor(terms, y_norms)
+        self._floors[which] = floors = rounding_floor(terms := y_norms + sizes, y_norms)
         # Correlations under the noise still cost something if large coefficients cancel.
-        slack += np.minimum(noise * sizes, INNER_SHARE * target)
+        slack += np.minimum(noise * sizes, INNER_SHARE * self._tol * objective)
         self._stationary[which] = feasible = (violations == 0) & (slack < objective)
         if len(t := (feasible & (ties > 0) if independent else feasible).nonzero()[0]):
             slack[t] += self._hidden(W[t], C[t], norms[t], which[t])
-        # The zero dual point is always feasible, and it proves an exact fit.
-        self._feasible[which] = feasible = feasible & (slack < objective)
-        gap = np.where(feasible, slack, objective) + (EPS * terms) ** 2 / 2
-        self._record(which, objective, gap, proven := gap <= target + floors**2 / 2)
+        gap, self._feasible[which], proven = _kernels.standing.of_slacks(
+            objective, slack, feasible, terms, floors, self._tol
+        )
+        self._record(which, objective, gap, proven)
         self._close(proven)
 
     def _tied(self, W: Floats, C: Floats, norms: Floats) -> Cone:

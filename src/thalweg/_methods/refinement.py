@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from .. import _kernels
 from .._backends.dispatch import HOST
 from .._typing import Array, Floats
-from .design import EPS
 from .pseudoinverse import PivotedQR, Pseudoinverse
 from .targets import Standing, Targets, rounding_floor
 
@@ -34,24 +34,27 @@ class Refinement:
         targets, inverse = self._targets, self._inverse
         moving = np.ones(len(self.W), bool)
         while HOST.any(moving):
-            self.W += self._D * moving[:, None]
+            self.W += self._D if HOST.all(moving) else self._D * moving[:, None]
             before, self._R = self._lengths, None  # frees the old residuals first
             self._R, self._C = targets.observe(self.W)
             self._D, self._lengths = inverse.step(self._R, self._C)
             squares = targets.products(self._R, self._R)
             self._norms, objective = np.sqrt(squares), squares / 2
             sizes = targets.sizes(self.W)
-            length = (1 + inverse.contraction) * self._lengths + inverse.error * self._norms
-            floor, rounding = rounding_floor(sizes, targets.norms), EPS * sizes
-            self._zero_dual = self._norms <= np.maximum(length, floor - rounding)
-            gap = (np.where(self._zero_dual, self._norms, length) + rounding) ** 2 / 2
-            converged = gap <= self._tol * objective + floor**2 / 2
-            # One more step, which needs no pass, would leave only rounding.
-            settled = converged & (inverse.contraction * self._lengths <= rounding)
+            floors, errors = (
+                rounding_floor(sizes, targets.norms),
+                (inverse.contraction, inverse.error),
+            )
+            gap, self._zero_dual, converged, settled = _kernels.standing.of_steps(
+                self._norms, self._lengths, sizes, floors, *errors, self._tol
+            )
+            if HOST.all(settled):
+                if inverse.contraction < 1 / MIN_SHRINKAGE:
+                    self.W += self._D
+                    self._taken, objective = True, np.maximum(objective - self._lengths**2 / 2, 0)
+                yield Standing(objective, gap, converged)
+                return
             moving &= ~settled & (MIN_SHRINKAGE * self._lengths < before)
-            if HOST.all(settled) and inverse.contraction < 1 / MIN_SHRINKAGE:
-                self.W += self._D
-                self._taken, objective = True, np.maximum(objective - self._lengths**2 / 2, 0)
             yield Standing(
                 objective, gap, converged if not HOST.any(moving) else converged & settled
             )

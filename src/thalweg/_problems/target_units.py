@@ -44,7 +44,8 @@ class TargetUnits:
             on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
             memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
         Y = space.contiguous(data.y.T if data.y.ndim == 2 else data.y[None, :])
-        self._units = Units(replace(data, y=Y[0, :]), centre=centre, with_gram=with_gram)
+        first = data if data.y.ndim == 1 else replace(data, y=Y[0, :])
+        self._units = Units(first, centre=centre, with_gram=with_gram)
         self.survey, self.columns = self._units.survey, self._units.columns
         if k == 1:
             self._y, self._means = np.array([self._units.y]), np.array([self.survey.y_mean])

@@ -40,7 +40,8 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
         return kind(backend.compressed(name, X))
 
     xp = space.xp
-    X = xp.astype(X, xp.float32 if is_single(X, space) else xp.float64, copy=False)
+    if X.dtype != xp.float64:
+        X = xp.astype(X, xp.float32 if is_single(X, space) else xp.float64, copy=False)
     if space.cuda:
         return import_module(f"{__name__}.cupy_dense").CupyMatrix(X, space)
     if not space.compiled:
