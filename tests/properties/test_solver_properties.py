@@ -149,7 +149,8 @@ def test_a_path_starts_at_zero_and_agrees_with_single_fits(tally, solver, data, 
     recipe = data.draw(recipes(solver))
     case = recipe.case()
     path = solve(case, store=store, function=f"{solver}_path", n_lams=4)
-    assert not (path.converged and path.coef[case.factors > 0, 0].any())
+    if path.converged and path.lam[0]:  # at lam = 0, zero may be one optimum of many
+        assert not path.coef[case.factors > 0, 0].any()
     for k, lam in enumerate(path.lam):
         here = case.but(lam=lam)
         Verdict(here).check(column(path, k))
@@ -174,3 +175,16 @@ def test_many_targets_or_quantiles_agree_with_single_fits(tally, solver, data, s
         Verdict(part).check(column(many, k))
         agree(part, column(many, k), fit := solve(part))
     judged(recipe, part, fit, {}, tally)
+
+
+@every_solver
+@examples(5)
+@given(data=st.data(), store=one_of([None, STORES["csr"]]), wild=one_of([1e12, 1e30, 1e200]))
+def test_rows_of_zero_weight_may_hold_anything(tally, solver, data, store, wild):
+    recipe = data.draw(recipes(solver, weights=["counts", "wide"], single=[False]))
+    case = recipe.case()
+    y = case.y if solver in LOGISTIC else np.where(case.weights > 0, case.y, -wild)
+    spoilt = case.but(X=np.where(case.weights[:, None] > 0, case.X, wild), y=y)
+    fit = solve(spoilt, store=store)
+    judged(recipe, case, fit, {}, tally)
+    agree(case, fit, solve(case))
