@@ -111,3 +111,12 @@ def test_close_fits_start_from_the_trend_of_the_last_two(backend, rng, monkeypat
     assert len(calls) <= 6  # a sample and all rows, for the first three
     last = tw.quantile_l1(X, y, 0.0, quantile=0.5, fit_intercept=True)
     np.testing.assert_allclose(backend.numpy(fan.coef)[:, -1], last.coef, rtol=1e-9)
+
+
+def test_path_starts_at_zero_if_that_is_one_unpenalised_optimum_of_many():
+    y = np.array([-2.0, 1.0, 0.75, 3e8, 5.5, -6.0, -3.0, -3.25])
+    path = tw.quantile_l1_path(np.ones((8, 1)), y)
+    assert path.converged
+    assert path.lam.tolist() == [0]
+    assert path.coef.tolist() == [[0]]
+    np.testing.assert_allclose(path.objective, np.abs(y).mean() / 2, rtol=1e-14)

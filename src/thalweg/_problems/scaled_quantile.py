@@ -8,7 +8,7 @@ import numpy as np
 from .. import _inputs
 from .._backends.dispatch import HOST
 from .._methods.quantile_lam_max import smallest_zero_level
-from .._methods.vertex_search import VertexSearch
+from .._methods.vertex_search import Vertex, VertexSearch
 from .._typing import Array, Floats
 from .driver import Point, Step
 from .robust_units import RobustUnits
@@ -36,6 +36,7 @@ class ScaledQuantile:
         self._factors = factors / units.columns * units.design.total
         self._unit = units.y / units.design.total
         self._search = VertexSearch(units.design, units.target, quantile, tol)
+        self._null: Vertex | None = None  # the fit without penalised columns, if lam_max is 0
 
     @property
     def method(self) -> str:
@@ -45,7 +46,12 @@ class ScaledQuantile:
         self._search.set_quantile(quantile)
 
     def lam_max(self) -> float:
-        return smallest_zero_level(self._search, self._penalty_at(1.0))
+        top = smallest_zero_level(self._search, factors := self._penalty_at(1.0))
+        if not top:  # then no margin makes zero the only optimum
+            for _ in self._search.iterate(np.where(factors == 0, 0.0, np.inf)):
+                pass
+            self._null = self._search.best
+        return top
 
     def start(self, coef: Floats | None, lam: float) -> None:
         if coef is not None:
@@ -60,6 +66,8 @@ class ScaledQuantile:
     def point(self) -> Point:
         """The best vertex. What rounding it costs is added to its objective and to its gap."""
         search, best = self._search, self._search.best
+        if self._null is not None and self._null.objective <= best.objective + search.rounding():
+            best = self._null
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
             search.loss, *best[:3], spread, np.arange(len(best.coef))
