@@ -32,6 +32,13 @@ def test_a_wide_ridge_logistic_fit_with_several_columns_of_timestamps(rng):
     assert fit.objective == pytest.approx(tw.logistic_l2(X, y, 0.1).objective, rel=1e-6)
 
 
+def test_conjugate_gradients_give_way_when_offsets_swamp_the_ridge(rng):
+    X, y = table(rng, 40, 400)
+    X[:, ::2] += 1.7e9
+    fit = tw.logistic_l2(sp.csc_array(X), y, 0.1, max_iter=60)
+    assert fit.converged
+
+
 def test_nnls_that_fits_most_rows_exactly_does_not_chase_rounding(monkeypatch):
     rng, outcomes, solve = np.random.default_rng(0), [], WorkingSet.solve
     X = sp.random_array((500, 2000), density=3e-3, format="csr", random_state=rng)

@@ -46,6 +46,9 @@ STEP_PASSES = 3
 SMOOTH_PASSES = 30
 # A Cholesky factor with a pivot under this share of its diagonal is left to the active-set method.
 MIN_PIVOT = 1e-9
+# The ridge that conjugate gradients are lent can outweigh the true one. After this many slow steps
+# under it, a Gram matrix takes over.
+MAX_CREEPS = 8
 # Multiples of the golden ratio, modulo 1, are even enough to replace random numbers.
 GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -128,7 +131,8 @@ class Curvature:
         self._credit = 0.0  # the passes that may still be spent on steps with the present factor
         self._leverage: Array | None = None
         self._thresholds: Array | None = None
-        self._leverage_columns = 0
+        self._leverage_columns = self._creeps = 0
+        self._overdamped = False  # whether the model's ridge is far above the true one
         self._row_products: Floats | None = None
         self._kept: tuple[Quadratic, Floats] | None = None  # the model behind `inverse`
         self._plain = True  # whether a plain factor may stand in for the set's own solvers
@@ -182,6 +186,10 @@ class Curvature:
         """Note a step: the typical change in z, and the fall in the objective that it promised."""
         if move < STALE_MOVE and gain > SLOW_RATE * self._gain and not self.in_credit:
             self.sharpen()
+            self._creeps += self._overdamped
+            if self._creeps == MAX_CREEPS:
+                self._creeps = 0
+                self._set.strengthen()
         self._floor = max(self._floor / math.sqrt(FLOOR_GROWTH), MIN_FLOOR)
         # Short steps shrink so fast that all the rest will add little, until the penalty changes.
         self._moved += move if move > STALE_MOVE / 4 or self._gain == math.inf else 0
@@ -250,6 +258,7 @@ class Curvature:
                 self.inverse, gram = factor.solve, None
                 self._credit = share * matrix.gram_passes + factor_passes(matrix)
         self._set.reweight(model, gram)
+        self._overdamped = not self.factored and bool(ridge[model.ridge > 2 * ridge].any())
         self._moved, self.exact = 0.0, not self.sampled
 
     def _refactor(self, ridge: Floats) -> bool:
