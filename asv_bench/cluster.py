@@ -17,6 +17,7 @@ from pathlib import Path
 import dask
 import dask.array as da
 import numpy as np
+import psutil
 from dask.distributed import Client, LocalCluster, wait
 
 import thalweg as tw
@@ -27,7 +28,7 @@ PERSISTED_ROWS, PERSISTED_BLOCKS = 1_280_000, 8
 # dask-glm has reached the objective once it is within this share of it.
 SAME_OBJECTIVE = 1e-8
 # It is given up once it has taken this many times as long as thalweg.
-PATIENCE = 5
+PATIENCE = 3.5
 # Dask has workers return freed memory at once, so each new vector faults its pages in again.
 UNTRIMMED = {"MALLOC_TRIM_THRESHOLD_": 10**9, "MALLOC_MMAP_THRESHOLD_": 2**25}
 # Loopback only, with no dashboard. The scheduler's HTTP port is any free one, not 8787.
@@ -73,8 +74,19 @@ def peak_megabytes():
 
 
 def timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
+    """The result, and the seconds that it took: by the clock, and of CPU in all the processes."""
+
+    def clocks():
+        workers = psutil.Process().children(recursive=True)
+        spent = sum(sum(worker.cpu_times()[:2]) for worker in workers)
+        return np.array([time.perf_counter(), time.process_time() + spent])
+
+    start = clocks()
+    return call(), clocks() - start
+
+
+def shown(seconds):
+    return f"{seconds[0]:.2f} s ({seconds[1]:.2f} s of CPU)"
 
 
 def load(path, tally=None):
@@ -104,7 +116,7 @@ def streamed(folder, names):
             before = set(client.nthreads())
             fit, seconds = timed(calls[name])
             print(
-                f"{name}: {seconds:.1f} s, {tally.stat().st_size / count:.2f} passes, "
+                f"{name}: {shown(seconds)}, {tally.stat().st_size / count:.2f} passes, "
                 f"{fit.n_iter} iterations, gap / objective {fit.gap / fit.objective:.0e}, "
                 f"workers {max(client.run(peak_megabytes).values()):.0f} MB, "
                 f"{len(before - set(client.nthreads()))} lost, client {peak_megabytes():.0f} MB",
@@ -114,7 +126,7 @@ def streamed(folder, names):
 
 
 def peer_seconds(name, X, y, labels, fit, objective, limit):
-    """dask-glm's algorithms, each with the fewest steps that reach the objective."""
+    """dask-glm's algorithms, with more and more steps until they reach the objective."""
     from dask_glm import algorithms, families
 
     options = {"normalize": False}
@@ -132,20 +144,15 @@ def peer_seconds(name, X, y, labels, fit, objective, limit):
     target, report = y if name == "lasso" else labels, []
     for way, more in ways.items():
         solve = partial(getattr(algorithms, way), X, target, **options, **more)
-        short, enough, steps = 0, None, 1
-        while steps > short:
+        steps = 1
+        while True:
             coef, seconds = timed(partial(solve, max_iter=steps))
             excess = objective(np.asarray(coef)) / fit.objective - 1
-            if excess <= SAME_OBJECTIVE:
-                enough, outcome = steps, f"{seconds:.1f} s for {steps} steps"
-            elif seconds > limit and not enough:
-                outcome = f"still {excess:.0e} above after {seconds:.1f} s"
+            if excess <= SAME_OBJECTIVE or seconds[0] > limit:
                 break
-            else:
-                short = steps
-            ahead = max(short + 1, min(2 * short, int(1.2 * short * limit / seconds)))
-            steps = (short + enough) // 2 if enough else ahead
-            steps *= not enough or enough > 1.15 * short  # near enough
+            growth = 2 if excess > 1e-3 else 1.25  # so that the last run is not much too long
+            steps = max(steps + 1, int(steps * min(growth, 1.1 * limit / seconds[0])))
+        outcome = f"{shown(seconds)} for {steps} steps, {excess:.0e} above"
         report.append(f"{way} {outcome}")
     return "; dask-glm " + "; ".join(report)
 
@@ -176,10 +183,10 @@ def persisted(threads, peer, names):
             fit = remote[name]()
             pairs = [(timed(local[name])[1], timed(remote[name])[1]) for _ in range(3)]
             near, far = np.min(pairs, axis=0)
-            line = f"{name}: NumPy {near:.2f} s, Dask {far:.2f} s, ratio {far / near:.1f}"
+            line = f"{name}: NumPy {shown(near)}, Dask {shown(far)}"
             if peer:
                 judge = partial(objective, name, fit.lam)
-                line += peer_seconds(name, *arrays, fit, judge, PATIENCE * far)
+                line += peer_seconds(name, *arrays, fit, judge, PATIENCE * far[0])
             print(line, flush=True)
 
 

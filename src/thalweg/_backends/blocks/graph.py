@@ -21,6 +21,9 @@ from .scheduler import Graph, Key, Scheduler, listed, new_keys
 # this many at a time; that costs a further trip through the scheduler.
 MAX_PARTIALS, MAX_PARTIAL_BYTES, FAN_IN = 64, 2**25, 8
 
+# These give float64 if an argument is, so they may write over it.
+ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.absolute)
+
 #: Takes any of the partial results, in any order.
 Merge = Callable[[list[Any]], Any]
 
@@ -204,13 +207,29 @@ def _run(program: _Program, *inputs: Any) -> list[Any]:
         slots[slot] = value
     last_use = {slot: step.slot for step in program.steps for slot in step.operands}
     last_use.update(dict.fromkeys(program.outputs, -1))
+    scratch = _scratch(program.steps)
     with use_backend("array_api" if program.generic else "auto"), np.errstate(all="ignore"):
         for slot, function, operands in program.steps:
-            slots[slot] = function(*[slots[operand] for operand in operands])
+            spare = next((o for o in operands if o in scratch and last_use[o] == slot), None)
+            slots[slot] = _call(function, [slots[o] for o in operands], spare and slots[spare])
             for operand in operands:
                 if last_use[operand] == slot:
                     slots[operand] = None
     return [slots[slot] for slot in program.outputs]
+
+
+def _scratch(steps: list[_Step]) -> set[int]:
+    """The results that are new arrays, and of which no step can have kept a view."""
+    fresh = {s.slot for s in steps if isinstance(s.function, np.ufunc) or s.function is np.where}
+    return fresh - {slot for step in steps if step.slot not in fresh for slot in step.operands}
+
+
+def _call(function: Any, values: list[Any], spare: Any) -> Any:
+    """Workers give freed memory back at once, so a new array costs more than the arithmetic."""
+    fits = isinstance(spare, np.ndarray) and spare.dtype == np.float64 and function in ARITHMETIC
+    if fits and all(np.shape(value) in ((), spare.shape) for value in values):
+        return function(*values, out=spare)
+    return function(*values)
 
 
 class _Plan:
