@@ -41,6 +41,8 @@ cdef double NEGLIGIBLE = 0.1
 # Both lanes correct the error that all rows share, which would overshoot twofold. So each counts
 # its own changes this many times. At 2 that error is met exactly, but the others are met worse.
 cdef double FORESIGHT = 1.5
+# Steps count this share of a row's pull on itself, which over-relaxes the stiff rows.
+cdef double RELAXATION = 0.85
 cdef double NANOSECONDS_PER_ENTRY = 2
 
 cdef struct Job:  # one lane's
@@ -142,7 +144,7 @@ cdef void visit(Job* job, const real* data, const index_t* indices) noexcept nog
             continue
         if job.reach[i] < 0:
             job.reach[i] = row_reach(job, x, at, n)
-        maximise(job, i, margin, weight * job.reach[i])
+        maximise(job, i, margin, RELAXATION * weight * job.reach[i])
         job.estimate += weight * job.shares[i] * (1 - job.shares[i]) * change * change / 2
         change = job.foresight * weight * job.y[i] * (job.shares[i] - before)
         job.intercept += change * job.intercept_inverse

@@ -22,6 +22,8 @@ MAX_STIFFNESS = 300
 SLOWEST_RATE = 0.8
 # The true gap costs about one sweep. It is found when it may meet `tol`, and after this many.
 ROUND = 16
+# The true gap is usually about this many times what the estimates predict.
+CAUTION = 1.5
 # Sweeps before the rate means anything.
 WARM_UP = 3
 # The intercept's inverse ridge, relative to a typical row's squares over the ridge. Its ridge is
@@ -47,6 +49,7 @@ def ascend(newton: LogisticNewton, penalty: Penalty) -> Iterator[Certificate]:
     shuffle = np.random.default_rng(0).permutation
     signed, tol = weighted(labels.y, labels.weights), newton.certifier.tol
     last, estimate, excess = newton.rows.loss, math.inf, 0.0
+    ceiling = last
     for sweeps in count(1):
         before, offset = estimate, offset + give * excess
         offset, estimate = _kernels.dual_sweep.sweep(
@@ -57,7 +60,9 @@ def ascend(newton: LogisticNewton, penalty: Penalty) -> Iterator[Certificate]:
         # The estimate is an average over the sweep. At its end, the gap is lower by about the rate.
         rate = min(estimate / before, 1) if 0 < before < math.inf else 1
         slow = sweeps > WARM_UP and rate > SLOWEST_RATE
-        close = not estimate * rate > tol * (labels.entropy(u, 1) - penalty.value(w))
+        likely = CAUTION * rate * estimate
+        close = not likely > tol * ceiling  # which spares most sweeps the dual value
+        close = close and not likely > tol * (labels.entropy(u, 1) - penalty.value(w))
         if close or slow or sweeps % ROUND == 0:
             newton.jump(w.copy(), offset, penalty)
             newton.observe(admissible(labels, u, u, centre), with_error=False)
