@@ -19,7 +19,7 @@ from .. import frames, memory
 from ..convert import real_array
 from ..dispatch import HOST, is_dask, is_sparse
 from ..matrices import as_matrix
-from . import row_labels
+from . import row_labels, tables
 from .array import Blocked, Layout
 from .graph import Blocks, Each
 from .scheduler import Graph, Key, Scheduler, new_keys, optimised, source
@@ -53,24 +53,16 @@ def as_array(name: str, value: Any, labelled: bool = False) -> Any:
     If it is to stay `labelled`, the chunks are a frame's partitions, to be converted when read.
     """
     if not isinstance(value, da.Array):
-        # Without rows, this checks the dtypes of the columns and finds their common one.
-        if (meta := frames.values(name, value._meta)).dtype.kind not in "biuf":
-            raise TypeError(f"{name} must hold numbers only, but its dtypes are\n{value.dtypes}")
-        convert = _same if labelled else partial(_as_dtype, name, meta.dtype)
-        return value.map_partitions(convert, meta=meta, enforce_metadata=False)
+        return tables.as_array(name, value, labelled)
     if value.dtype.kind == "O":
-        return value.map_blocks(partial(_as_dtype, name, float), meta=np.empty((0,) * value.ndim))
+        return value.map_blocks(partial(_as_floats, name), meta=np.empty((0,) * value.ndim))
     if value.dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, but its dtype is {value.dtype}")
     return value
 
 
-def _same(chunk: Any) -> Any:
-    return chunk
-
-
-def _as_dtype(name: str, dtype: Any, chunk: Any) -> NDArray[Any]:
-    return real_array(f"a chunk of {name}", chunk, HOST).astype(dtype, copy=False)
+def _as_floats(name: str, chunk: Any) -> Floats:
+    return real_array(f"a chunk of {name}", chunk, HOST).astype(np.float64, copy=False)
 
 
 def map_rows(function: Callable[[Any], Any], X: Any) -> Any:
@@ -92,6 +84,7 @@ def open_rows(**arrays: Any) -> list[Any]:
     This reads one block of the first, or all of them if their lengths are unknown. An array whose
     shape cannot be right is returned all the same, for the caller to refuse.
     """
+    arrays = tables.planned(arrays)
     (name, X), *rest = ((name, _checked(name, value)) for name, value in arrays.items())
     if X.ndim < 2:
         return [X, *(value for _, value in rest)]
@@ -101,6 +94,8 @@ def open_rows(**arrays: Any) -> list[Any]:
         8 * COLUMN_VECTORS * width, f"A solve with {width} columns", "use fewer, or a larger client"
     )
     vectors = {key: _whole_rows(key, value) for key, value in rest if is_dask(value) and value.ndim}
+    if vectors:
+        tables.refuse_disk_shuffles({name: X, **vectors})
     scheduler, rows = Scheduler(X), _row_keys(X)
     probes, stored = _first_look(scheduler, name, X, vectors)
     found = {name: list(probes.values()), **{key: own for key, (own, _) in stored.items()}}

@@ -12,11 +12,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from ..._typing import Array
+from .. import frames
 from ..convert import real_array
 from ..dispatch import HOST, common_space, generic_forced, is_dask, use_backend
 from ..losses import arguments, compiled, generic
 from ..losses.arguments import Call
 from ..losses.formulas import LOSSES
+from . import tables
 from .graph import FAN_IN
 from .scheduler import Graph, Key
 
@@ -30,6 +32,8 @@ def evaluate(
     """The value; with `grad`, the value and the gradient, which share their tasks."""
     named = {**dict(zip(LOSSES[name].arguments, values, strict=True)), "w": w, "delta": delta}
     space = common_space(**named)
+    frames.check_same_order(**{key: frames.column_names(v) for key, v in named.items()})
+    named = tables.planned(named)
     named = {key: real_array(key, v, space) if is_dask(v) else v for key, v in named.items()}
     *values, w, delta = named.values()
     call = _check(name, values, w, delta, reduction)

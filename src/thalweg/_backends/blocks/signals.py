@@ -1,5 +1,6 @@
 """ICA's passes over a recording that is split along its samples."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -52,7 +53,11 @@ class BlockedSignals(Signals):
 
 
 def as_samples(X: Any) -> BlockedMatrix:
-    d = X.shape[0]
+    if math.isnan(d := X.shape[0]):
+        raise ValueError(
+            "X has an unknown number of rows, which must be the channels; for a table with a "
+            "column for each channel pass X.values.T, or else call compute_chunk_sizes()"
+        )
     memory.require(8 * SQUARE_COPIES * d * d, f"Separating {d} channels", "use fewer")
     return as_matrix("X.T", X.T)
 

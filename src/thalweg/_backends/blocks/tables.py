@@ -1,0 +1,86 @@
+"""Turns Dask data frames into arrays, so that columns of one table keep the same order of rows.
+
+Left to itself, Dask plans `table[columns]` and `table["y"]` apart. It groups Parquet files by how
+many columns are read, samples the bounds of a sort anew, and shuffles through disk in the order in
+which tasks happen to end. After a join or a sort, the two then have their rows in different orders,
+which the index need not show.
+"""
+
+import sys
+from functools import partial
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.base import collections_to_expr
+from dask.utils import get_default_shuffle_method, key_split
+
+from .. import frames
+from ..convert import real_array
+from ..dispatch import HOST, is_dask
+
+
+def _repeatable() -> Any:
+    """A context in which a plan's order of rows depends on neither its columns nor timing."""
+    method = get_default_shuffle_method()
+    return dask.config.set(
+        {
+            "optimization.tune.active": False,
+            "dataframe.shuffle.method": "tasks" if method == "disk" else method,
+        }
+    )
+
+
+def planned(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with one plan for all the frames among them, as in `dask.compute`."""
+    lazy = {key: v for key, v in arguments.items() if is_dask(v) and not isinstance(v, da.Array)}
+    if len(lazy) < 2:
+        return arguments
+    from dask.dataframe import from_graph
+
+    with _repeatable():
+        plan = collections_to_expr(list(lazy.values())).optimize()
+        graph, keys = plan.__dask_graph__(), plan.__dask_keys__()
+    return arguments | {
+        name: from_graph(graph, value._meta, (None,) * (len(own) + 1), own, name)
+        for (name, value), own in zip(lazy.items(), keys, strict=True)
+    }
+
+
+def refuse_disk_shuffles(arrays: dict[str, Any]) -> None:
+    """An array's plan cannot be changed. Each such shuffle has one task that opens its files."""
+    for name, array in arrays.items():
+        if any(key_split(key) == "zpartd" for key in array.dask):
+            raise ValueError(
+                f"{name} comes from a shuffle on disk, which orders the rows differently each "
+                "time; persist the table before taking its columns"
+            )
+
+
+def as_array(name: str, frame: Any, labelled: bool) -> Any:
+    """A frame or a series. If it is to stay `labelled`, the chunks are its partitions."""
+    empty = frame._meta
+    # Without rows, this refuses dates and finds the columns' common dtype.
+    meta = frames.values(name, empty)
+    if meta.dtype.kind not in "biuf":
+        if not all(map(_may_hold_numbers, empty.dtypes if empty.ndim == 2 else [empty.dtype])):
+            raise TypeError(f"{name} must hold numbers only, but its dtypes are\n{frame.dtypes}")
+        meta = meta.astype(np.float64)
+    convert = partial(_partition, name, frames.column_names(empty), labelled)
+    with _repeatable():
+        return frame.map_partitions(convert, meta=meta, enforce_metadata=False)
+
+
+def _may_hold_numbers(dtype: Any) -> bool:
+    """Categories and decimals are checked when they are read."""
+    pd = sys.modules["pandas"]
+    dtype = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+    return pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_object_dtype(dtype)
+
+
+def _partition(name: str, columns: tuple[Any, ...] | None, labelled: bool, part: Any) -> Any:
+    """Dask does not check a partition against the columns and dtypes that were declared."""
+    if len(part) and (found := frames.column_names(part)) not in (None, columns):
+        raise ValueError(f"a partition of {name} has the columns {found}, not {columns}")
+    return part if labelled else real_array(f"a chunk of {name}", part, HOST)
