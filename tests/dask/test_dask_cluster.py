@@ -7,7 +7,9 @@ import time
 from functools import partial
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from dask_cases import SOLVERS, assert_same_fit, from_blocks, table
@@ -127,3 +129,17 @@ def test_a_lost_worker_leaves_the_answer_as_it_was(client, rng, tmp_path):
     assert_array_equal(fit.coef, expected.coef)
     assert_array_equal(fit.dual.compute(), expected.dual.compute())
     client.wait_for_workers(2)  # its replacement, which must not be starting when the cluster ends
+
+
+def test_rows_stay_paired_after_a_sort(client, rng, tmp_path):
+    frame = pd.DataFrame(rng.normal(size=(600, 6)), columns=list("abcdey"))
+    frame["y"] += 3 * frame["a"]
+    frame["key"], columns = rng.integers(20, size=600), list("abc")
+    dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path).sort_values("key")
+    expected = tw.ols(frame[columns], frame["y"]).objective
+    assert tw.ols(table[columns], table["y"]).objective == pytest.approx(expected)
+    with pytest.raises(ValueError, match="X and y were joined or sorted apart"):
+        tw.ols(table[columns].values, table["y"].values)
+    with pytest.raises(ValueError, match="y_true and y_pred were joined or sorted apart"):
+        tw.losses.mse(table["y"].values, table["a"].values)

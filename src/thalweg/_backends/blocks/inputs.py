@@ -95,7 +95,7 @@ def open_rows(**arrays: Any) -> list[Any]:
     )
     vectors = {key: _whole_rows(key, value) for key, value in rest if is_dask(value) and value.ndim}
     if vectors:
-        tables.refuse_disk_shuffles({name: X, **vectors})
+        tables.refuse_unpaired_rows({name: X, **vectors})
     scheduler, rows = Scheduler(X), _row_keys(X)
     probes, stored = _first_look(scheduler, name, X, vectors)
     found = {name: list(probes.values()), **{key: own for key, (own, _) in stored.items()}}

@@ -35,6 +35,8 @@ def evaluate(
     frames.check_same_order(**{key: frames.column_names(v) for key, v in named.items()})
     named = tables.planned(named)
     named = {key: real_array(key, v, space) if is_dask(v) else v for key, v in named.items()}
+    if len(rows := {key: v for key, v in named.items() if is_dask(v) and v.ndim}) > 1:
+        tables.refuse_unpaired_rows(rows)
     *values, w, delta = named.values()
     call = _check(name, values, w, delta, reduction)
 

@@ -8,6 +8,7 @@ which the index need not show.
 
 import sys
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import dask
@@ -48,14 +49,30 @@ def planned(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def refuse_disk_shuffles(arrays: dict[str, Any]) -> None:
-    """An array's plan cannot be changed. Each such shuffle has one task that opens its files."""
+def refuse_unpaired_rows(arrays: dict[str, Any]) -> None:
+    """An array's plan cannot be changed, so shuffles that may order its rows apart are refused."""
+    advice = "persist the table before taking its columns"
     for name, array in arrays.items():
-        if any(key_split(key) == "zpartd" for key in array.dask):
+        if _keys(array, "zpartd"):  # the task that opens the files of a shuffle on disk
             raise ValueError(
                 f"{name} comes from a shuffle on disk, which orders the rows differently each "
-                "time; persist the table before taking its columns"
+                f"time; {advice}"
             )
+    # A shuffle between workers has one barrier. That of a frame, unlike a rechunk's, has a column.
+    shuffles = {
+        name: {k for k in _keys(a, "shuffle-barrier") if hasattr(a.dask[k].spec, "column")}
+        for name, a in arrays.items()
+    }
+    for (first, a), (second, b) in combinations(shuffles.items(), 2):
+        if a - b and b - a:
+            raise ValueError(
+                f"{first} and {second} were joined or sorted apart, so their rows may be in "
+                f"different orders; pass them as frames, or {advice}"
+            )
+
+
+def _keys(array: Any, kind: str) -> list[Any]:
+    return [key for key in array.dask if key_split(key) == kind]
 
 
 def as_array(name: str, frame: Any, labelled: bool) -> Any:
