@@ -30,6 +30,8 @@ _standard = [
     if callable(getattr(np, name, None)) and name not in ("bool", "unstack", "vecdot")
 ]
 _names = {name: on_device(getattr(np, name)) for name in _standard + _FUNCTIONS.split()}
+# CuPy's count is a 0-d array. NumPy 2.1's is a Python int.
+_names["count_nonzero"] = on_device(lambda *a, **options: np.intp(np.count_nonzero(*a, **options)))
 _names |= {name: getattr(np, name) for name in _TYPES.split()} | _OWN
 _names = {name: value for name, value in _names.items() if not name.startswith("_")}
 globals().update(_names)
