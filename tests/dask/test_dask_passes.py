@@ -57,7 +57,7 @@ def test_newton_steps_take_three_passes_at_most(rng, name):
 
 
 def test_a_quantile_fit_takes_three_passes_a_step(rng, monkeypatch):
-    from thalweg._methods import quantile_smoothing
+    from thalweg._methods.robust import quantile_smoothing
 
     X, y = table(rng, 40_000, 20)
     counted, steps, step = Counted(X), [], quantile_smoothing._newton_step

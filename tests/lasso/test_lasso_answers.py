@@ -8,8 +8,9 @@ from lasso_checks import Judge, planted, problem
 from sklearn import datasets, linear_model
 
 import thalweg as tw
-from thalweg._methods import working_set
-from thalweg._methods.orthant_cg import OrthantCG
+from thalweg._methods import costs
+from thalweg._methods.lasso import working_set
+from thalweg._methods.lasso.orthant_cg import OrthantCG
 
 SHAPES = [(300, 12), (60, 60), (40, 400)]
 
@@ -225,7 +226,7 @@ def test_float32_reports_the_rounded_point(backend, rng, shape):
 
 @pytest.fixture
 def no_room_for_gram(monkeypatch):
-    monkeypatch.setattr(working_set, "BYTES_PER_GRAM_ENTRY", 2**40)
+    monkeypatch.setattr(costs, "BYTES_PER_GRAM_ENTRY", 2**40)
 
 
 @pytest.mark.usefixtures("no_room_for_gram")

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import thalweg as tw
-from thalweg._methods import cone_descent
+from thalweg._methods.least_squares import cone_descent
 from thalweg._problems import nnls
 
 

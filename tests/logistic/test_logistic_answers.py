@@ -11,7 +11,8 @@ from logistic_checks import check_fit, primal, table
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
-from thalweg._methods import curvature, working_set
+from thalweg._methods.lasso import working_set
+from thalweg._methods.logistic import curvature
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 INTERCEPT = pytest.mark.parametrize("fit_intercept", [False, True])

@@ -11,7 +11,7 @@ import threadpoolctl
 from logistic_checks import check_fit, primal, table
 
 import thalweg as tw
-from thalweg._methods import curvature
+from thalweg._methods.logistic import curvature
 from thalweg._problems.logistic import logistic_l2_path
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])

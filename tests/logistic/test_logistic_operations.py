@@ -9,7 +9,7 @@ import thalweg as tw
 from thalweg._backends.dispatch import HOST
 from thalweg._backends.labels import Labels
 from thalweg._backends.matrices import as_matrix
-from thalweg._methods.line_search import Line, search
+from thalweg._methods.logistic.line_search import Line, search
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sp.csr_array, sp.csc_array]
 

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 from logistic_checks import check_fit, is_separable, table
 
 import thalweg as tw
-from thalweg._methods import logistic_cone, separation, working_set
+from thalweg._methods.lasso import working_set
+from thalweg._methods.logistic import cone, separability
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 
@@ -88,7 +89,7 @@ def test_without_a_gram_matrix_beside_rows_that_only_look_separated(monkeypatch,
 
 def test_an_undecided_test_is_not_convergence(monkeypatch, rng):
     monkeypatch.setattr(working_set, "gram_fits", lambda *_: False)
-    monkeypatch.setattr(logistic_cone, "MAX_PRODUCTS", 0)
+    monkeypatch.setattr(cone, "MAX_PRODUCTS", 0)
     separable(tw.logistic_l2, *with_pure_category(rng, 200, [1, 2]), 0, fit_intercept=True)
 
 
@@ -165,6 +166,6 @@ def test_agrees_with_linear_programming(monkeypatch, rng, with_gram):
 def test_the_linear_program_finds_the_one_row_that_blocks(rng):
     A = rng.normal(size=(2000, 3))
     A *= np.sign(A @ [1, 2, 3])[:, None]
-    assert separation._has_rising_direction(A.copy())
+    assert separability._has_rising_direction(A.copy())
     A[1001] = -1, -2, -3
-    assert not separation._has_rising_direction(A)
+    assert not separability._has_rising_direction(A)

@@ -7,7 +7,7 @@ from exact_answers import check_dual
 from logistic_checks import table
 
 import thalweg as tw
-from thalweg._methods.working_set import WorkingSet
+from thalweg._methods.lasso.working_set import WorkingSet
 
 
 def test_a_constant_sparse_column_gets_no_coefficient(rng):

@@ -14,7 +14,7 @@ from modes import examples
 from verdicts import STORES, Verdict, solve
 
 import thalweg as tw
-from thalweg._methods import working_set
+from thalweg._methods import costs
 
 every_solver = pytest.mark.parametrize("solver", SOLVERS)
 CONTROLS = [{}, {}, {}, {"max_iter": 1}, {"max_iter": 3}, {"tol": 1e-3}, {"tol": 1e-12}]
@@ -102,7 +102,7 @@ def test_the_methods_for_large_problems_are_as_honest(tally, solver, data, store
     recipe = data.draw(recipes(solver, rows=[8, 30, 70], columns=[9, 20, 65]))
     case = recipe.case()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(working_set, "GRAM_BYTES", 0)
+        patch.setattr(costs, "GRAM_BYTES", 0)
         fit = solve(case, store=store, max_iter=30)
     judged(recipe, case, fit, {"max_iter": 30}, tally)
     agree(case, fit, solve(case))

@@ -96,8 +96,8 @@ def test_rare_and_redundant_dummies(rng, lam):
     [((600, 40), 1.0, "Newton"), ((600, 40), 0.0, "Newton"), ((60, 400), 0.1, "interior point")],
 )
 def test_without_room_for_a_gram_matrix(backend, rng, monkeypatch, shape, lam, method):
-    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
-    monkeypatch.setattr("thalweg._methods.huber_descent.MAX_ORDER", 0)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.MAX_ORDER", 0)
     X, y = problem(rng, *shape, density=0.2)
     fit = tw.huber_l2(backend.array(X), backend.array(y), lam, fit_intercept=True)
     HuberJudge(X, y, lam, fit_intercept=True).check(fit, backend.numpy)
@@ -201,17 +201,17 @@ def test_sweeps_over_sparse_rows(level, rng, monkeypatch, lam, positive, plain):
     }
     options = {} if plain else options
     factored = solved(X, y, lam, **options)
-    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
-    monkeypatch.setattr("thalweg._methods.huber_descent.MAX_ORDER", 0)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.MAX_ORDER", 0)
     fit = solved((sp.csr_array if plain else sp.csc_array)(X), y, lam, **options)
     assert (fit.method, fit.scale > 0) == ("coordinate ascent (Cython sparse)", positive)
     np.testing.assert_allclose(fit.coef, factored.coef, atol=1e-3)
 
 
 def test_sweeps_that_diverge_leave_no_false_bound(rng, monkeypatch):
-    monkeypatch.setattr("thalweg._methods.huber_descent.gram_fits", lambda *size: False)
-    monkeypatch.setattr("thalweg._methods.huber_descent.CUBE_PER_ENTRY", 1e-9)
-    monkeypatch.setattr("thalweg._methods.huber_sweeps.SCALE_SHARE", 1e30)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.gram_fits", lambda *size: False)
+    monkeypatch.setattr("thalweg._methods.robust.huber_descent.CUBE_PER_ENTRY", 1e-9)
+    monkeypatch.setattr("thalweg._methods.robust.huber_sweeps.SCALE_SHARE", 1e30)
     X, y = problem(rng, 20, 40, density=0.1)
     fit = solved(sp.csr_array(X), y, 1e5, epsilon=100, fit_intercept=True)
     assert not fit.method.startswith("coordinate")

@@ -74,7 +74,7 @@ def test_ties_and_redundant_dummies(rng, form, lam):
 
 
 def test_interior_point_takes_over_from_newton(backend, rng, monkeypatch):
-    monkeypatch.setattr("thalweg._methods.quantile_smoothing.MAX_STEPS", 1)
+    monkeypatch.setattr("thalweg._methods.robust.quantile_smoothing.MAX_STEPS", 1)
     X, y = problem(rng, 1200, 30)
     options = {"quantile": 0.2, "fit_intercept": True, "penalty_weights": np.arange(30) % 3}
     fit = tw.quantile_l1(backend.array(X), backend.array(y), 0.01, **options)
@@ -83,7 +83,7 @@ def test_interior_point_takes_over_from_newton(backend, rng, monkeypatch):
 
 
 def test_recovers_from_a_band_that_cannot_hold_the_fit(rng, monkeypatch):
-    monkeypatch.setattr("thalweg._methods.quantile_smoothing.BAND_PER_INLIER", 0.01)
+    monkeypatch.setattr("thalweg._methods.robust.quantile_smoothing.BAND_PER_INLIER", 0.01)
     assert solved(*problem(rng, 20_000, 40), 0.0, quantile=0.9, fit_intercept=True).n_iter > 1
 
 

@@ -6,7 +6,7 @@ from robust_checks import QuantileJudge, problem
 from scipy.optimize import linprog
 
 import thalweg as tw
-from thalweg._methods import vertex_search
+from thalweg._methods.robust import vertex_search
 
 
 @pytest.mark.parametrize("shape", [(80, 5), (30, 100), (9000, 20)])
@@ -92,7 +92,7 @@ def test_a_path_has_one_quantile():
 @pytest.mark.parametrize("quantile", [0.3, 0.6])
 def test_lam_max_with_weighted_ties(rng, monkeypatch, copied, quantile):
     if not copied:
-        monkeypatch.setattr("thalweg._methods.quantile_lam_max.TIES_ENTRIES", 0)
+        monkeypatch.setattr("thalweg._methods.robust.quantile_lam_max.TIES_ENTRIES", 0)
     (X, y), copies = problem(rng, 900, 6), rng.integers(0, 3, 900)
     y, options = np.round(y / 4), {"quantile": quantile, "fit_intercept": True}
     top = tw.lam_max(tw.quantile_l1, X, y, sample_weight=copies, **options)

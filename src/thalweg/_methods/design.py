@@ -10,20 +10,13 @@ from .. import _inputs, _kernels
 from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix, Moments, weighted
 from .._typing import Array, Floats, Indices
+from .rounding import EPS, SAFE_SQUARES, power_of_two
 
-EPS = float(np.finfo(np.float64).eps)
-# Sums of squares within this factor of 1 are safe to multiply and divide by one another.
-SAFE_SQUARES = 1e100
 # A column is shifted again if its mean is this many deviations from zero, since taking the mean
 # from its sums afterwards would cost two digits. Such a column is at least 98% non-zero.
 MAX_OFFSET = 8
 # A shift leaves about eps of the offset behind, so three show any column that is not constant.
 MAX_SHIFTS = 3
-
-
-def power_of_two(size: Floats | float) -> Floats:
-    """The power of two just under each size. Dividing by it loses nothing."""
-    return np.ldexp(1.0, np.clip(np.frexp(size)[1] - 1, -1022, 1022))
 
 
 @dataclass

@@ -6,12 +6,12 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.dispatch import common_space, solver_space
-from .._methods.ajd_descent import AjdDescent, spectral_start
-from .._methods.whitening import nearest_orthogonal
+from .._driver import separation
+from .._driver.covariances import Covariances
+from .._driver.monitor import Callback, Monitor
+from .._methods.separation.ajd_descent import AjdDescent, spectral_start
+from .._methods.separation.whitening import nearest_orthogonal
 from .._separation import Separation
-from . import separation
-from .covariances import Covariances
-from .monitor import Callback, Monitor
 
 ROUNDING = (
     "tol is below the rounding error of the gradient, which grows with the condition numbers of "

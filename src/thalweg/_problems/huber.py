@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._methods.huber_descent import HuberDescent
-from .._methods.smoothed_loss import SmoothedLoss
+from .._driver.convex import Call, Point, Step, solve
+from .._driver.monitor import Callback
+from .._driver.robust_units import RobustUnits
+from .._methods.robust.huber_descent import HuberDescent
+from .._methods.robust.smoothed_loss import SmoothedLoss
 from .._results import Fit
 from .._typing import Array, Floats
-from .driver import Call, Point, Step, solve
-from .monitor import Callback
-from .robust_units import RobustUnits
 
 # A ridge this many times a column's squares, for each unit of y, leaves it no visible effect.
 OVERWHELMING = 1e60

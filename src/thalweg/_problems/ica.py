@@ -9,13 +9,13 @@ from .._backends import frames
 from .._backends.convert import is_single, real_array
 from .._backends.dispatch import Space, common_space, solver_space
 from .._backends.signals import Signals, as_samples, as_signals
+from .._driver import separation
+from .._driver.monitor import Callback, Monitor
 from .._kernels.threads import serial_blas
-from .._methods.ica_descent import IcaDescent
-from .._methods.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
+from .._methods.separation.ica_descent import IcaDescent
+from .._methods.separation.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
 from .._separation import Separation
 from .._typing import Floats
-from . import separation
-from .monitor import Callback, Monitor
 
 # The whitening is measured and corrected if it may be off by more than this share of tol.
 WHITENING_SHARE = 1e-3

@@ -7,15 +7,14 @@ from typing import Any
 from .. import _inputs
 from .._backends import memory
 from .._backends.matrices import Matrix
-from .._methods.cone_descent import ConeDescent
-from .._methods.targets import Standing
-from .._methods.working_set import BYTES_PER_GRAM_ENTRY, gram_fits
+from .._driver.convex import Call, Point, Step, solve_unpenalised
+from .._driver.monitor import DEFAULT_MAX_ITER, Callback
+from .._driver.target_units import CUTOFF_FLOAT32, TargetUnits, target_count
+from .._methods.costs import BYTES_PER_GRAM_ENTRY, WORKING_SET_PASSES, gram_fits
+from .._methods.least_squares.cone_descent import ConeDescent
+from .._methods.least_squares.targets import Standing
 from .._results import Fit
 from .._typing import Array, Floats
-from .driver import Call, Point, Step, solve_unpenalised
-from .monitor import DEFAULT_MAX_ITER, Callback
-from .scaled_lasso import WORKING_SET_PASSES
-from .target_units import CUTOFF_FLOAT32, TargetUnits, target_count
 
 # The Python around a solve by working sets takes as long as reading this many entries of X,
 # and storing an entry of the Gram matrix as long as reading this many.

@@ -13,9 +13,13 @@ from .. import _inputs
 from .._backends import memory
 from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix
+from .._driver.convex import Call, Point, Step, solve_unpenalised
+from .._driver.monitor import Callback
+from .._driver.target_units import CUTOFF_FLOAT32, TargetUnits
+from .._methods.costs import gram_fits
 from .._methods.design import Design
-from .._methods.matrix_free import MatrixFree
-from .._methods.pseudoinverse import (
+from .._methods.least_squares.matrix_free import MatrixFree
+from .._methods.least_squares.pseudoinverse import (
     ColumnCholesky,
     IllConditioned,
     PivotedQR,
@@ -23,14 +27,10 @@ from .._methods.pseudoinverse import (
     RowCholesky,
     rank_cutoff,
 )
-from .._methods.refinement import Refinement
-from .._methods.targets import Standing
-from .._methods.working_set import gram_fits
+from .._methods.least_squares.refinement import Refinement
+from .._methods.least_squares.targets import Standing
 from .._results import Fit
 from .._typing import Array, Floats
-from .driver import Call, Point, Step, solve_unpenalised
-from .monitor import Callback
-from .target_units import CUTOFF_FLOAT32, TargetUnits
 
 # Each route holds about this many float64 matrices the size of the one that it factorises.
 GRAM_COPIES, QR_COPIES = 3, 7

@@ -14,10 +14,10 @@ from .._backends import frames
 from .._backends.convert import real_array
 from .._backends.dispatch import Space, common_space
 from .._backends.matrices import Matrix
-from .._methods.design import EPS
-from .._methods.whitening import EPS32
+from .._driver.separation import finite_matrix
+from .._methods.rounding import EPS
+from .._methods.separation.whitening import EPS32
 from .._problems.ica import ica
-from .._problems.separation import finite_matrix
 from .._separation import Separation
 from .._typing import Array, Floats
 from ._sample import choice, matrix_of, on_host, read_features

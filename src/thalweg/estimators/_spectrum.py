@@ -4,7 +4,7 @@ import numpy as np
 
 from .._backends.matrices import Matrix
 from .._kernels.threads import serial_blas
-from .._methods.design import SAFE_SQUARES, power_of_two
+from .._methods.rounding import SAFE_SQUARES, power_of_two
 from .._typing import Array, Floats
 
 # Eigenvalues of a Gram matrix above this share of the largest keep about eight digits.

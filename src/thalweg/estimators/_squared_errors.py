@@ -11,9 +11,8 @@ import numpy as np
 
 from .._backends.convert import real_array
 from .._kernels.threads import serial_blas
-from .._methods.design import EPS, SAFE_SQUARES
-from .._problems.lasso import lasso_path
-from .._problems.scaled_lasso import GRAM_COPIES
+from .._methods.rounding import EPS, SAFE_SQUARES
+from .._problems.lasso import GRAM_COPIES, lasso_path
 from .._results import host_rows
 from .._typing import Floats, Indices
 from . import _folds

@@ -1,0 +1,1 @@
+"""What all problems share: options in, a change of units, the outer loop, and a result out."""

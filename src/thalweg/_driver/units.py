@@ -1,0 +1,70 @@
+"""The change of variables between the caller's problem and the solver's."""
+
+import math
+
+import numpy as np
+
+from .._backends.dispatch import HOST
+from .._inputs import Data
+from .._methods import exact
+from .._methods.design import Survey, survey
+from .._methods.rounding import EPS, SAFE_SQUARES, power_of_two
+from .._typing import Floats, Indices
+from . import idle_rows
+
+
+class Units:
+    """Centres and measures the data. Only powers of two rescale it, so nothing is rounded.
+
+    The solver sees y / self.y, weights / self.weight and X / self.columns.
+    """
+
+    def __init__(self, data: Data, *, centre: bool, with_gram: bool) -> None:
+        X, y, weights, xp = data.X, data.y, data.weights, data.X.space.xp
+        self._dtype = data.dtype
+        self.y = self.weight = 1.0
+        if weights is not None:
+            self.weight = float(power_of_two(float(xp.max(weights))))
+            weights, y = weights / self.weight, xp.where(weights > 0, y, 0.0)
+        if not 1 / SAFE_SQUARES < X.space.dot(y, y) < SAFE_SQUARES:
+            self.y = float(power_of_two(float(xp.max(xp.abs(y)))))
+            y = y / self.y
+        check_idle_rows = idle_rows.watch(data)
+        self.survey: Survey = survey(X, y, weights, centre, with_gram)
+        check_idle_rows(self.survey)
+        self.columns = np.ones(X.shape[1]) if self.survey.units is None else self.survey.units
+        #: The caller's coefficients are the solver's times this.
+        self.coef = self.y / self.columns
+
+    def rounded(self, w: Floats, columns: Indices) -> tuple[Floats, Floats]:
+        """The caller's coefficients, given the solver's on some columns; and w as they round it."""
+        coef, unit = np.zeros(len(self.coef), self._dtype), self.coef[columns]
+        coef[columns] = w * unit
+        w = coef[columns] / unit
+        if not HOST.all(np.isfinite(w)):
+            raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
+        return coef, w
+
+    def intercept(self, w: Floats, columns: Indices, spread: float) -> tuple[float, float]:
+        """The caller's intercept for a model through the means, and its error in solver units."""
+        mean = self.survey.design.mean
+        if mean is None:
+            return 0.0, 0.0
+        terms = [*self.survey.y_mean, -HOST.dot(mean[columns], w)]
+        return self.unshifted(terms, w, columns, spread)
+
+    def unshifted(
+        self, terms: list[float], w: Floats, columns: Indices, spread: float
+    ) -> tuple[float, float]:
+        """The caller's intercept if that of the shifted matrix is sum(terms), and its error.
+
+        Large offsets cancel here. The sum is exact unless its rounding would vanish when squared
+        and added to the square of `spread`, the typical residual.
+        """
+        shift, terms = self.survey.design.matrix.shift[columns], list(terms)
+        if len(w) * math.sqrt(EPS) * HOST.dot(np.abs(shift), np.abs(w)) < spread:
+            terms.append(-HOST.dot(shift, w))
+        else:
+            terms += exact.product_terms(shift, -w)
+        intercept = float(self._dtype(math.fsum(terms) * self.y))
+        return intercept, math.fsum([*terms, -intercept / self.y])

@@ -1,0 +1,15 @@
+"""The prices, in memory and in passes over X, by which methods are chosen."""
+
+# A Gram matrix, its new rows and its factor take about this many bytes for each entry.
+BYTES_PER_GRAM_ENTRY = 16
+# They may be as large as X, or this large if X is small.
+GRAM_BYTES = 2**26
+# A solve by working sets costs about this many passes over X.
+WORKING_SET_PASSES = 12
+# A pass takes as long as this many multiply-adds of a factorisation for each entry that it reads,
+# and the Python around it takes as long as reading this many entries.
+FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES = 8, 1e5
+
+
+def gram_fits(size: int, design_bytes: int, other_bytes: int = 0) -> bool:
+    return BYTES_PER_GRAM_ENTRY * size**2 + other_bytes <= max(design_bytes, GRAM_BYTES)

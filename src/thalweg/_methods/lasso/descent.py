@@ -1,0 +1,249 @@
+"""The outer loop of the Lasso: choose columns, solve on them, and check all the others."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends.dispatch import HOST
+from ..._typing import Array, Floats
+from ..design import Design, Survey
+from ..rounding import EPS, INNER_SHARE, MAX_CANCELLATION, RESIDUAL_EPS, ROUNDING_SHARE
+from .working_set import WorkingSet
+
+# Continuation: far from its goal, the penalty falls by this factor in each iteration.
+CONTINUATION = 0.3
+# While more columns are sure to enter, the inner solve stops at this share of the worst violation.
+FORCING = 0.02
+# The relative error allowed in what comes from the Gram matrix, not from the residual.
+GRAM_ERROR = 5e-10
+# For a remote X, the Gram matrix also serves free columns while the terms that it has summed are
+# within this factor of the residual. Its correlations are then right to rounding. If they do not
+# settle in so many iterations, the columns are dependent and the residual takes over.
+REMOTE_SPAN, REMOTE_ITERATIONS = 32, 2
+# A correlation is zero to rounding within this many eps of the column's norm as it was given, and
+# never beyond this many eps of its norm once shifted. Less resolves worse conditioning.
+RAW_SLACK, SHIFTED_SLACK = 4, 64
+# Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
+MAX_CARRIED = 32
+# Iterations without progress before a stronger method is tried, or the solve is given up.
+# Conjugate gradients get more, since their progress is uneven and nothing can take over.
+PATIENCE, MATRIX_FREE_PATIENCE = 3, 20
+
+dot = HOST.dot
+
+
+class Certificate(NamedTuple):
+    objective: float
+    gap: float
+    converged: bool
+    factor: float  #: the dual point is the weighted residual times this
+    violation: float  #: the worst in any optimality condition, for columns of unit norm
+    level: float  #: the multiple of the penalty at which the next column enters
+    scores: Floats
+
+
+class LassoDescent:
+    """Minimises |y - Zw|^2 / 2 + sum(penalty * |w|) for one penalty after another.
+
+    The residual is also the dual point. Near the end it is updated by the inner solver's step
+    rather than recomputed, so it can meet conditions that are finer than the rounding of w.
+    """
+
+    def __init__(self, survey: Survey, positive: bool, tol: float, solves: int) -> None:
+        self.design, self._y, self._positive, self._tol = survey.design, survey.y, positive, tol
+        self.set = WorkingSet(survey.design, survey.gram, solves)
+        self.coef = np.zeros(len(survey.correlation))
+        self.correlation = survey.correlation
+        self.squares = self.design.squares(survey.y)
+        self.y_norm = math.sqrt(self.squares)
+        self._norms = np.where(self.design.norms > 0, self.design.norms, 1)
+        self._slack = _slack(survey.design)
+        self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
+        self._span = self.y_norm  # the size of all that has been summed since the last pass
+        self._carried = 0  # steps since the residual was last computed from y
+        self._sparing = self.design.matrix.remote  # whether REMOTE_SPAN applies
+        self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
+
+    def residual(self) -> Array:
+        if self._residual is None:
+            return self.set.block.subtract(self._y, self.coef[self.set.columns])
+        return self._residual
+
+    def dual_residual(self) -> Array:
+        """`residual`, which for a remote X stays lazy: nothing will be added to its rounding."""
+        if self._residual is None and self.design.matrix.remote:
+            return self.set.block.subtract(self._y, self.coef[self.set.columns], recentre=False)
+        return self.residual()
+
+    def start_from(self, coef: Floats, penalty: Floats) -> None:
+        """Move to `coef`, unless that is no better than the present point."""
+        before = self.certify(penalty).objective
+        support = np.flatnonzero(coef)
+        if not len(support):
+            return
+        residual = self.design.take(support).subtract(self._y, coef[support])
+        if (
+            self.design.squares(residual) / 2 + dot(penalty[support], np.abs(coef[support]))
+            < before
+        ):
+            self.coef, self._on_path = coef, False
+            if not self.set.has_whole_gram:
+                self.set.assign(np.where(coef != 0, np.inf, -np.inf), len(support))
+            self._observe(residual, self.design.squares(residual))
+
+    def iterate(self, penalty: Floats) -> Iterator[Certificate]:
+        """One certificate for each iteration, until `tol` is met or nothing more can be done."""
+        current = self.certify(penalty)
+        level = 1 / EPS if self._on_path else 1.0
+        best, idle, count = _Progress(current), 0, 0
+        while not current.converged:
+            count += 1
+            level = 1.0 if self.set.has_whole_gram else min(level, current.level) * CONTINUATION
+            if level > 1:
+                self._improve(level * penalty, self.certify(level * penalty), rough=True)
+            else:
+                self._improve(penalty, current, rough=False)
+            current = self.certify(penalty)
+            if self._sparing and count >= REMOTE_ITERATIONS and not current.converged:
+                self._sparing = False
+                current = self.certify(penalty)
+            if current.converged:
+                break
+            yield current
+            idle = 0 if best.update(current, self.coef, self._tol) or level > 1 else idle + 1
+            if idle >= (MATRIX_FREE_PATIENCE if self.set.matrix_free else PATIENCE):
+                if not self.set.strengthen():
+                    return
+                idle = 0
+        self._on_path = True
+        yield current
+
+    def certify(self, penalty: Floats) -> Certificate:
+        """The duality gap at the residual, shrunk until it is feasible."""
+        if self._residual is None and not self._gram_suffices(penalty, self.squares, self._span):
+            residual = self.residual()
+            self._observe(residual, self.design.squares(residual))
+        norm = math.sqrt(self.squares)
+        factor, value, gap, violation, level, scores = _kernels.optimality.review(
+            self.coef,
+            self.correlation,
+            penalty,
+            self._norms,
+            self._slack,
+            norm,
+            ROUNDING_SHARE * self._tol,
+            self._positive,
+        )
+        objective, size = self.squares / 2 + value, self.size()
+        rounding = EPS * size  # of the residual, which w's own rounding causes
+        gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
+        if self._residual is None:
+            # Each correlation's error counts twice, times its coefficient.
+            error = self._correlation_error(self._span, size)
+            share = self._gram_error(penalty, error)
+            gap += 2 * (value * share if share <= GRAM_ERROR else error * (size - self.y_norm))
+        floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
+        converged = gap <= self._tol * objective + floor**2 / 2
+        if not (converged or value) and self.set.matrix_free and _is_void(penalty):
+            gap, converged = math.nan, violation <= self._tol * norm
+        return Certificate(objective, gap, converged, factor, violation, level, scores)
+
+    def _improve(self, penalty: Floats, current: Certificate, rough: bool) -> None:
+        rough |= self.set.choose(current.scores)
+        columns, block = self.set.columns, self.set.block
+        if not len(columns):
+            return
+        lam, c = penalty[columns], self.correlation[columns]
+        norm = math.sqrt(self.squares)
+        tolerance = INNER_SHARE * np.maximum(self._tol * lam, norm * self._slack[columns])
+        if rough:
+            # No scaling makes the dual point feasible for a free column, so those are solved well.
+            loose = block.norms if self.set.matrix_free else block.norms * (lam > 0)
+            tolerance = np.maximum(tolerance, FORCING * current.violation * loose)
+        w, step = self.set.solve(self.coef[columns], c, lam, tolerance, EPS * norm, self._positive)
+        length, size = dot(np.abs(step), block.reach), self.size()
+
+        if self.set.has_whole_gram:
+            after = c - self.set.product(step)
+            squares = self.squares - dot(step, c + after)
+            if self._gram_suffices(penalty, squares, self._span + length):
+                self.coef[columns], self.correlation[columns] = w, after
+                self.squares, self._residual, self._span = squares, None, self._span + length
+                return
+        # A short step adds less rounding than starting again from y would.
+        self._carried = self._carried + 1 if length < size / 8 else 0
+        if self._residual is not None and self._carried % MAX_CARRIED:
+            residual = block.subtract(self._residual, step)
+        else:
+            residual = block.subtract(self._y, w)
+        squares = block.squares(residual)
+        objective = squares / 2 + dot(np.where(w != 0, lam, 0), np.abs(w))
+        # Large coefficients must gain more than their own rounding may lose.
+        objective += (EPS * max(dot(np.abs(w), block.reach) - size, 0)) ** 2 / 2
+        allowance = self.design.noise * min(size, MAX_CANCELLATION * self.y_norm)
+        if math.sqrt(objective) <= math.sqrt(current.objective) + allowance:
+            self.coef[columns] = w
+            self._observe(residual, squares)
+
+    def _observe(self, residual: Array, squares: float) -> None:
+        self._residual, self.squares, self._span = residual, squares, math.sqrt(squares)
+        self.correlation = self.design.correlate(residual)
+
+    def size(self) -> float:
+        """A bound on the norm of |y| + |Z| |w|."""
+        reach, columns = self.design.reach, self.set.columns
+        return self.y_norm + _kernels.reductions.magnitude(self.coef, reach, columns)
+
+    def _correlation_error(self, span: float, size: float) -> float:
+        """The most that a unit column's correlation differs from that of `residual()`."""
+        return self.design.noise * span + EPS * size
+
+    def _gram_error(self, penalty: Floats, error: float) -> float:
+        """The most that such an error is for any column, over its penalty."""
+        return error * _kernels.reductions.largest_ratio(self.design.reach, penalty)
+
+    def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
+        allowed = min(ROUNDING_SHARE * self._tol, GRAM_ERROR)
+        if not self.design.noise * span**2 <= allowed * squares / 4:
+            return False
+        error = self._correlation_error(span, size := self.size())
+        return self._gram_error(penalty, error) <= allowed or (
+            self._sparing
+            and max(span, size) <= REMOTE_SPAN * math.sqrt(squares)
+            and error * size <= allowed * squares
+        )
+
+
+def _is_void(penalty: Floats) -> bool:
+    """Whether every column is free or held."""
+    return not penalty[np.isfinite(penalty)].any()
+
+
+def _slack(design: Design) -> Floats:
+    """For each column, the largest correlation with a unit vector that rounding explains."""
+    raw = design.reach + math.sqrt(design.total) * np.abs(design.matrix.shift)
+    summing = math.sqrt(design.matrix.shape[0]) / 8 * design.reach
+    return EPS * (np.minimum(RAW_SLACK * raw, SHIFTED_SLACK * design.reach) + summing)
+
+
+class _Progress:
+    """Where a solve stood when it last made progress, so that small gains add up."""
+
+    def __init__(self, start: Certificate) -> None:
+        self._objective, self._violation, self._support = start.objective, start.violation, 0
+        self._gap = start.gap
+
+    def update(self, current: Certificate, coef: Floats, tol: float) -> bool:
+        support = int(np.count_nonzero(coef))
+        lower = current.objective < self._objective * (1 - max(tol / 100, 100 * EPS))
+        closer = current.violation < self._violation / 2 or current.gap < self._gap / 2
+        improved = lower or closer or support > self._support
+        if improved:
+            self._objective = min(self._objective, current.objective)
+            self._violation = min(self._violation, current.violation)
+            self._gap = min(self._gap, current.gap)
+            self._support = max(self._support, support)
+        return improved

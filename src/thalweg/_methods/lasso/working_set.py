@@ -1,0 +1,205 @@
+"""An L1-penalised quadratic on a changing set of columns, by the method that suits their shape."""
+
+import numpy as np
+
+from ... import _kernels
+from ..._typing import Floats, Indices
+from ..costs import (
+    FACTOR_PRODUCTS_PER_ENTRY,
+    OVERHEAD_ENTRIES,
+    gram_fits,
+)
+from ..design import Design
+from .orthant_cg import OrthantCG
+
+# The fewest columns that are added to the support. Smaller sets save nothing per iteration.
+MIN_SPARE = 48
+# Otherwise they are this share of the support: fewer cost passes, and more cost Gram entries.
+MIN_GROWTH, MAX_GROWTH = 0.25, 0.6
+# A set whose Gram matrix costs this share of a pass over X is never too large.
+CHEAP_PASSES = 0.5
+# Once conjugate gradients have proved slow, a Gram matrix may take twice X, or this much.
+RESCUE_BYTES = 2**28
+# Passes over the set that a well-conditioned solve by conjugate gradients takes.
+CG_PASSES = 150
+# Products in one call of conjugate gradients. Between calls, the choice of method is reviewed.
+CG_PRODUCTS = 300
+# Where some rows are fitted exactly, any number of columns have correlations of pure rounding, and
+# each would be traded into the support. So one solve cuts the worst violation by this at most.
+DEGENERATE_CUT = 1e-7
+# Solves in a row that may miss their tolerance before the Gram matrix is blamed.
+MAX_FAILURES = 2
+
+
+class WorkingSet:
+    """The columns that may be non-zero, and the solver for them.
+
+    That is an exact active-set method on their Gram matrix where it is affordable, and conjugate
+    gradients elsewhere. The passes that CG spends count toward the price of the Gram matrix, so a
+    badly conditioned problem soon gets one.
+    """
+
+    def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
+        self._design = design
+        self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
+        self._cg, self._failures = OrthantCG(), 0
+        self._active: _kernels.active_set.ActiveSet | None = None
+        self._use_root = self._insist = self._alternate = self._polish = False
+        self.columns: Indices = np.arange(0 if gram is None else len(gram))
+        self.block = design
+        if gram is not None:
+            self._active = _kernels.active_set.ActiveSet(design.matrix.shape[0])
+            self._active.update(self.columns[:0], gram)
+
+    @property
+    def method(self) -> str:
+        if self._active is None and len(self.columns):
+            return "conjugate gradients"
+        return "QR active set" if self._use_root else "Gram active set"
+
+    @property
+    def cg_products(self) -> int:
+        """Products that conjugate gradients have lately spent."""
+        return self._cg.products
+
+    @property
+    def has_gram(self) -> bool:
+        return self._active is not None
+
+    @property
+    def has_whole_gram(self) -> bool:
+        return self._active is not None and len(self.columns) == self._design.matrix.shape[1]
+
+    @property
+    def matrix_free(self) -> bool:
+        """Whether a Gram matrix is out of the question, however slow conjugate gradients are."""
+        room = max(2 * self._design.matrix.nbytes, RESCUE_BYTES)
+        return not gram_fits(len(self.columns), room, self._copied_bytes())
+
+    def lacks(self, scores: Floats) -> bool:
+        """Whether a column of positive score is outside the set."""
+        return _kernels.optimality.outside(scores, self.columns) > 0
+
+    def choose(self, scores: Floats, growth: float = MAX_GROWTH) -> bool:
+        """Take in the columns of positive score; those of infinite score are the support.
+
+        Returns whether some had to be left out.
+        """
+        if not self.lacks(scores):
+            return False
+        wanted = int(np.count_nonzero(scores > 0))
+        support = int(np.count_nonzero(scores[self.columns] == np.inf))
+        # Near misses fill the spare places, as they are the next to enter.
+        spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
+        self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))
+        return wanted > len(self.columns)
+
+    def _cheap_size(self) -> float:
+        """How many columns like the present ones have a Gram matrix that costs little."""
+        X, block = self._design.matrix, self.block.matrix
+        ratio = CHEAP_PASSES * X.entries / max(block.gram_passes * block.entries, 1)
+        return min(len(self.columns) * ratio**0.5, X.shape[0] / 2)
+
+    def assign(self, scores: Floats, size: int) -> None:
+        """Make the set the `size` columns of highest score, less any of score -inf."""
+        chosen = scores > -np.inf
+        if size < len(scores):
+            chosen[np.argpartition(scores, -size)[:-size]] = False
+        if self._active is None and chosen.all():
+            self.columns, self.block = np.arange(len(chosen)), self._design
+            return
+        kept = np.flatnonzero(chosen[self.columns])
+        chosen[self.columns] = False
+        self.columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
+        self.block = self._design  # frees the old block before the new one is made
+        self.block = self._design.take(self.columns)
+        if self._active is not None and self._gram_pays(len(kept)):
+            self._extend(kept)
+        else:
+            self._active = None
+
+    def drop_gram(self) -> None:
+        """Forget the Gram matrix before a `reweight`, so that `choose` does not extend it."""
+        self._active = None
+
+    def wants_gram(self, share: float) -> bool:
+        """Whether a new Gram matrix would pay, if it came from this share of the rows."""
+        return self._gram_pays(0, share)
+
+    def reweight(self, block: Design, gram: Floats | None) -> None:
+        """Go on with the same columns under other row weights, and their Gram matrix if known."""
+        self.block, self._active = block, None
+        self._cg.products //= 2  # a Gram matrix now serves only until the next change of weights
+        if gram is not None:
+            self._active = _kernels.active_set.ActiveSet(block.max_rank)
+            self._active.update(self.columns[:0], gram)
+            if self._use_root:
+                self._active.use_root(block.root())
+
+    def solve(
+        self, w: Floats, c: Floats, lam: Floats, tolerance: Floats, noise: float, positive: bool
+    ) -> tuple[Floats, Floats]:
+        """Minimise d'Gd/2 - c'd + sum(lam * |w + d|); return w + d and d."""
+        if self._active is None and self._gram_pays(0):
+            self._active = _kernels.active_set.ActiveSet(self.block.max_rank)
+            self._extend(self.columns[:0])
+        # CG takes turns with a struggling active set. It copes with a few nearly dependent columns,
+        # and it removes the rounding that the QR route's long steps leave in the other directions.
+        self._polish = self._alternate and not self._polish
+        if self._active is not None and not self._polish:
+            if positive and 2 * len(w) > self.block.max_rank:
+                norms, excess = self.block.norms, np.where(w > 0, np.abs(c - lam), c - lam)
+                worst = np.max(excess / norms, where=norms > 0, initial=0)
+                tolerance = np.maximum(tolerance, DEGENERATE_CUT * worst * norms)
+            result = self._active.solve(w, c, lam, tolerance, noise, positive)
+            self._failures = 0 if self._active.solved else self._failures + 1
+            if self._failures >= MAX_FAILURES and (self._root_is_cheap() or not self._alternate):
+                self.strengthen()
+            return result
+        block = self.block
+        return self._cg.solve(
+            block.normal, block.norms**2, w, c, lam, tolerance, positive, CG_PRODUCTS, block.common
+        )
+
+    def product(self, v: Floats) -> Floats:
+        """G @ v."""
+        return self.block.normal(v) if self._active is None else self._active.product(v)
+
+    def strengthen(self) -> bool:
+        """Go over to a method that copes with worse conditioning, if there is one."""
+        if self._use_root or self.matrix_free:
+            return False
+        if self._active is not None:
+            self._use_root = self._alternate or self._root_is_cheap()
+            self._alternate = True
+            if self._use_root:
+                self._active.use_root(self.block.root())
+        self._insist = True
+        return True
+
+    def _extend(self, kept: Indices) -> None:
+        assert self._active is not None
+        self._active.update(kept, self.block.gram(len(kept)))
+        self._use_root = self._use_root and self._root_is_cheap()  # a stall brings it back
+        if self._use_root:
+            self._active.use_root(self.block.root())
+
+    def _copied_bytes(self) -> int:
+        return self.block.matrix.take_copies * self.block.matrix.nbytes
+
+    def _root_is_cheap(self) -> bool:
+        """Whether a dense QR factorisation costs no more than a solve by conjugate gradients."""
+        matrix = self.block.matrix
+        work = matrix.shape[0] * matrix.shape[1] ** 2 / FACTOR_PRODUCTS_PER_ENTRY
+        return work <= CG_PASSES * (matrix.entries + OVERHEAD_ENTRIES)
+
+    def _gram_pays(self, known: int, share: float = 1.0) -> bool:
+        """Whether to complete a Gram matrix of which `known` columns are at hand."""
+        matrix, size = self.block.matrix, len(self.columns)
+        factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
+        price = share * matrix.gram_passes * (1 - (known / size) ** 2)
+        price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
+        budget = self.budget + 2 * self._cg.products
+        if not gram_fits(size, self._design.matrix.nbytes, self._copied_bytes()):
+            budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow
+        return not self.matrix_free and (self._insist or price <= budget)

@@ -1,0 +1,143 @@
+"""What a non-negative fit can still gain when no correlation exceeds its rounding.
+
+If a positive combination of unit columns has length d, huge coefficients along it turn a
+correlation c into a gain of (c / d)^2 / 2. Only columns at the point of entering can take part.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends import memory
+from ..._backends.dispatch import HOST
+from ..._typing import Floats, Indices, Mask
+from ..costs import GRAM_BYTES
+from ..design import Design
+from ..rounding import EPS, INNER_SHARE
+from .pseudoinverse import ColumnCholesky, IllConditioned, RowCholesky, rank_cutoff
+
+# A column is at the point of entering if its correlation is within this many rounding errors of
+# zero. Moving the other columns by their own errors can change it by many of them.
+TIE_MARGIN = 1e3
+# A task of the batch kernel cannot be interrupted. With this support it takes about a second.
+MAX_BATCH_RANK = 1500
+# A factorisation holds about this many matrices the size of its root.
+ROOT_COPIES = 4
+# A unit combination of columns that is shorter than this is nothing but their rounding.
+FINEST_CUTOFF = EPS
+
+
+def tied(design: Design, W: Floats, C: Floats, residual_norms: Floats) -> Indices:
+    """The columns that any target uses, or is at the point of using."""
+    return np.flatnonzero(_ties(design, W, C, residual_norms).any(axis=0) & (design.norms > 0))
+
+
+def _ties(design: Design, W: Floats, C: Floats, residual_norms: Floats) -> Mask:
+    margin = TIE_MARGIN * design.noise * residual_norms[:, None] * design.reach
+    return (W > 0) | (C + margin > 0)
+
+
+class Cone:
+    """Some columns of a design. Its methods take coefficients and correlations of all columns.
+
+    `improve`, `resolve` and `polish` minimise from W, in place, by R from a QR factorisation.
+    They return what the kernel's `improve` does.
+    """
+
+    def __init__(self, design: Design, columns: Indices, gram: Floats | None) -> None:
+        self._columns, self._design, self._gram = columns, design, gram
+        self._rank = min(design.matrix.shape[0], len(columns))
+
+    @property
+    def affordable(self) -> bool:
+        """Whether the columns may be factorised."""
+        size = 8 * self._rank * len(self._columns)
+        modest = 0 < size <= max(self._design.matrix.nbytes, GRAM_BYTES)
+        return modest and memory.fits(ROOT_COPIES * size)
+
+    def hidden_gains(self, W: Floats, C: Floats, residual_norms: Floats) -> Floats:
+        """The most that each objective could fall if every correlation had been rounded down."""
+        if not self.affordable or np.count_nonzero(W, axis=1).max() > MAX_BATCH_RANK:
+            return np.zeros(len(W))
+        shared = bool(_ties(self._design, W, C, residual_norms)[:, self._columns].all())
+        if self._is_pointed() or self._is_well_conditioned(shared):
+            return np.zeros(len(W))
+        hopeful = C + EPS * residual_norms[:, None] * self._design.reach
+        return self._step(W.copy(), hopeful, rank_cutoff(self._block))[2]
+
+    def improve(self, W: Floats, C: Floats, residual_norms: Floats) -> tuple[Floats, Mask]:
+        """Follow the correlations that exceed their rounding, to the last digit of a column."""
+        noise = INNER_SHARE * self._design.noise * residual_norms[:, None] * self._design.norms
+        return self._step(W, C - noise, FINEST_CUTOFF)[:2]
+
+    def resolve(self, W: Floats, C: Floats, residual_norms: Floats) -> tuple[Floats, Mask]:
+        """Follow all correlations, except along columns that `ols` would call dependent."""
+        return self._step(W, C, rank_cutoff(self._block))[:2]
+
+    def polish(self, W: Floats, C: Floats) -> tuple[Floats, Mask]:
+        """Remove the rounding that a long step leaves in C. A ridge keeps this step short."""
+        scores = np.where(W > 0, np.inf, C).max(axis=0)[self._columns] / self._block.norms
+        chosen = np.argsort(-scores)[: np.clip(np.count_nonzero(scores > 0), 1, MAX_BATCH_RANK)]
+        rows = np.hstack([self._root[chosen], np.diag(EPS**0.5 * self._block.norms[chosen])])
+        return self._step(W, C, FINEST_CUTOFF, (rows, self._columns[chosen]))[:2]
+
+    def minimum(self, C: Floats, cutoff: float) -> Floats:
+        """The best W, given the correlations at zero, if shorter combinations count as zero."""
+        self._step(W := np.zeros(C.shape), C, cutoff)
+        return W
+
+    @cached_property
+    def _block(self) -> Design:
+        design = self._design
+        return design if len(self._columns) == len(design.norms) else design.take(self._columns)
+
+    @cached_property
+    def _root(self) -> Floats:
+        return self._block.root()
+
+    def _step(
+        self, W: Floats, C: Floats, cutoff: float, other: tuple[Floats, Indices] | None = None
+    ) -> tuple[Floats, Mask, Floats]:
+        design, (rows, columns) = self._design, other or (self._root, self._columns)
+        part, steps, unused = W.take(columns, axis=1), np.zeros(W.shape), np.zeros(len(W))
+        steps[:, columns], whole, gains = _kernels.nonnegative.improve(
+            rows,
+            True,
+            min(*rows.shape, MAX_BATCH_RANK),
+            design.norms[columns],
+            part,
+            C.take(columns, axis=1),
+            unused,
+            unused,
+            INNER_SHARE * design.noise,
+            cutoff,
+        )
+        W[:, columns] = part
+        steps[whole] = W[whole]  # with the columns that took no part
+        return steps, whole, gains
+
+    def _is_pointed(self) -> bool:
+        """Whether every unit column leans toward their sum, so that none cancels the others."""
+        norms = self._design.norms[self._columns]
+        if self._gram is None:
+            return bool((self._block.normal(1 / norms) > norms / 2).all())
+        v = np.zeros(len(self._gram))
+        v[self._columns] = 1 / norms
+        return bool((HOST.dots(self._gram, v)[self._columns] > norms / 2).all())
+
+    def _is_well_conditioned(self, shared: bool) -> bool:
+        """Whether the columns that each target uses are far from dependent, or exactly so.
+
+        Unless they are `shared` by all targets, exact dependence among all columns could hide near
+        dependence among those of one.
+        """
+        block, chosen = self._block, self._columns
+        units = 1 / block.norms
+        try:
+            if len(chosen) > self._rank:
+                return shared and RowCholesky(block).rank > 0
+            gram = block.gram() if self._gram is None else self._gram[np.ix_(chosen, chosen)]
+            return ColumnCholesky(block, gram, units).rank == len(chosen) or shared
+        except IllConditioned:
+            return False

@@ -1,0 +1,255 @@
+"""Three factorisations that each turn residuals into their least-squares step of least norm.
+
+The two that square the condition number are quick, and raise `IllConditioned` unless they can
+show that they are accurate enough to be refined.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends.dispatch import HOST
+from ..._backends.matrices import as_matrix, weighted
+from ..._typing import Array, Floats, Indices
+from ..design import Design
+from ..rounding import EPS
+from .null_space import NullSpace, probe
+from .targets import fitted
+
+# The largest inverse that a Gram matrix of unit diagonal may have. Each refinement then gains at
+# least three digits. A pivot under the reciprocal marks a column that may depend on the others.
+MAX_INVERSE = 1e10
+# Steps of the power method that estimate the norm of an inverse. After three, a start with a share
+# s of the worst direction is short by a factor of s**(1/3) at most.
+POWER_STEPS = 3
+# Clearing the rounding from null vectors, and moving along them, must leave a step this accurate.
+STEP_ERROR = 1e-3
+# A move that lengthens a step no more than this costs one digit, and is always allowed.
+MAX_GROWTH = 10
+# A row that is a larger multiple of others than this is left to QR: its null vector is too skewed.
+MAX_ROW_MULTIPLE = 1e3
+# On pivots above this, a step for a correlation of eps is no longer than the residual.
+STRONG_PIVOT = EPS**0.5
+# Null vectors are checked in groups whose products hold at most this share of X, or this many.
+CHECK_SHARE, CHECK_ENTRIES = 1 / 16, 2**18
+
+
+class IllConditioned(Exception):
+    """A Gram matrix has lost too many digits."""
+
+
+class Pseudoinverse:
+    """As it stands, that of an X which is empty or all zeros once it is centred."""
+
+    name = "closed form"
+    rank = 0
+    contraction = 0.0  #: bounds the share of a step that is wrong
+    error = 0.0  #: bounds the rounding in a step's length, relative to the residual's norm
+    norm_in_doubt = False  #: whether the norm is least only for columns at unit norm
+    _null: NullSpace | None = None
+
+    def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
+        """For residuals R with correlations C: the steps D, and the norms of the rows of D Z'."""
+        return np.zeros(C.shape), np.zeros(len(C))
+
+    def _set_null_space(
+        self,
+        build: Callable[..., NullSpace],
+        design: Design,
+        units: Floats,
+        spread: float,
+        condition: float,
+    ) -> None:
+        """`spread` is the length of a null vector's product with X, which ought to be zero."""
+        noise = min(spread * condition, STEP_ERROR / condition)
+        self._null = build(noise, design.norms, units)
+        growth = self._null.growth()
+        if not growth <= max(MAX_GROWTH, STEP_ERROR / (spread * condition)):
+            # The least norm lies so far along the null vectors that it would spoil the fit.
+            self._null, self.norm_in_doubt = build(noise, design.norms, 1 / design.norms), True
+        elif growth > 1:
+            self.contraction = min(max(self.contraction, spread * condition * growth), 1.0)
+
+    def _least_norm(self, D: Floats) -> Floats:
+        return D if self._null is None else self._null.project(D)
+
+
+def rank_cutoff(design: Design) -> float:
+    """Unit columns are dependent if a unit combination is shorter than this, its rounding error."""
+    return design.noise + 4 * EPS * math.sqrt(min(design.matrix.shape))
+
+
+class ColumnCholesky(Pseudoinverse):
+    """The normal equations, for tall X."""
+
+    name = "Cholesky"
+
+    def __init__(self, design: Design, gram: Floats, units: Floats) -> None:
+        norms = design.norms
+        self._factor, condition = _factorise(gram)
+        self.rank = self._factor.rank
+        self.contraction, self.error = design.noise * condition**2, EPS * condition
+
+        def check(V: Floats) -> Floats | None:
+            E, sizes = fitted(design, V), _lengths(V * norms)
+            heavy = weighted(E, design.weights)
+            exact = design.matrix.space.dots(heavy, E) <= (rank_cutoff(design) * sizes) ** 2
+            return None if exact.all() else design.matrix.rmatmat(heavy)
+
+        dependent, V = _null_vectors(self._factor, gram, check, design, design.matrix.shape[0])
+        if len(dependent):
+            basis = np.flatnonzero(self._factor.pivots)
+            table = -(V[:, basis] * norms[basis]).T / norms[dependent]
+            build = partial(NullSpace, basis, dependent, table)
+            self._set_null_space(build, design, units, rank_cutoff(design), condition)
+
+    def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
+        half = self._factor.forward(C)
+        D = self._factor.backward(half)
+        return self._least_norm(D), _lengths(half)
+
+
+class RowCholesky(Pseudoinverse):
+    """For wide X: a step is a combination of the rows, which is what gives it the least norm."""
+
+    name = "Cholesky of the rows"
+
+    def __init__(self, design: Design) -> None:
+        self._design = design
+        space, (n, p) = design.matrix.space, design.matrix.shape
+        weights = np.ones(n) if design.weights is None else space.to_host(design.weights)
+        self._roots, gram = np.sqrt(weights), design.matrix.row_gram()
+        if design.mean is not None:
+            overlap = space.to_host(design.matrix.matvec(design.mean))
+            overlap = overlap - HOST.dot(design.mean, design.mean) / 2
+            gram -= overlap
+            gram -= overlap[:, None]
+        if design.weights is not None:
+            gram *= self._roots
+            gram *= self._roots[:, None]
+        self._factor, condition = _factorise(gram)
+        self.rank = self._factor.rank
+        self.contraction, self.error = design.noise * condition**2, design.noise * condition
+
+        def check(V: Floats) -> Floats | None:
+            E = self._combine(V)
+            if (np.abs(E) <= rank_cutoff(design) * np.outer(_lengths(V), design.norms)).all():
+                return None
+            return self._roots * space.to_host(fitted(design, E))
+
+        # A row that is lost in the Gram matrix must be checked too, unless it has no weight.
+        V = _null_vectors(self._factor, gram, check, design, p, weights > 0)[1]
+        if np.abs(V).max(initial=0) > MAX_ROW_MULTIPLE:
+            raise IllConditioned
+        self._unreachable = as_matrix("V", np.linalg.qr(V.T)[0], HOST)
+
+    def _combine(self, V: Floats) -> Floats:
+        """V @ (sqrt(weights) * Z)."""
+        design, V = self._design, V * self._roots
+        result = design.matrix.rmatmat(design.matrix.space.asarray(V))
+        if design.mean is not None:
+            result -= np.outer(V.sum(axis=1), design.mean)
+        return result
+
+    def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
+        reachable = self._roots * self._design.matrix.space.to_host(R)
+        reachable -= self._unreachable.matmat(self._unreachable.rmatmat(reachable))
+        return self._combine(self._factor.solve(reachable)), _lengths(reachable)
+
+
+class PivotedQR(Pseudoinverse):
+    """For any X: R of the columns at unit norm. Refinement stands in for Q, which is not kept."""
+
+    name = "pivoted QR"
+
+    def __init__(self, design: Design, root: Floats, units: Floats, cutoff: float) -> None:
+        from scipy import linalg  # slow to import, and rarely needed
+
+        live = np.flatnonzero(design.norms)
+        scaled = np.divide(root.T[live], design.norms[live, None], order="C")
+        R, order = _kernels.qr.pivoted(scaled, cutoff)
+        del scaled
+        self.rank = rank = len(R)
+        self._basis, dependent = live[order[:rank]], live[order[rank:]]
+        self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:, :rank])
+        solve: Callable[..., Floats] = partial(
+            linalg.solve_triangular, triangle, check_finite=False
+        )
+        self._solve = solve
+        strong = int(np.count_nonzero(np.abs(triangle.diagonal()) > STRONG_PIVOT))
+        self._solve_strong: Callable[..., Floats] = partial(
+            linalg.solve_triangular, triangle[:strong, :strong], check_finite=False
+        )
+        self._strong = strong
+        condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
+        self.contraction, self.error = min(design.noise * condition, 1.0), EPS * condition
+        if rank and len(dependent):
+            build = partial(NullSpace, self._basis, dependent, solve(R[:, rank:], 0))
+            self._set_null_space(build, design, units, cutoff, condition)
+
+    def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
+        half, D = self._solve((C[:, self._basis] / self._norms).T, 1), np.zeros(C.shape)
+        D[:, self._basis] = self._solve(half, 0).T / self._norms
+        return self._least_norm(D), _lengths(half.T)
+
+    def short_step(self, C: Floats) -> Floats:
+        """Removes the rounding that a long step leaves in C, and is too short to add its own."""
+        basis, norms = self._basis[: self._strong], self._norms[: self._strong]
+        half, D = self._solve_strong((C[:, basis] / norms).T, 1), np.zeros(C.shape)
+        D[:, basis] = self._solve_strong(half, 0).T / norms
+        return D
+
+
+def _lengths(V: Floats) -> Floats:
+    return np.sqrt(HOST.dots(V, V))
+
+
+def _inverse_norm(solve: Callable[[Floats], Floats], size: int) -> float:
+    """An estimate of the largest eigenvalue of a symmetric inverse, which is at least 1."""
+    v, length = probe(size), 1.0
+    for _ in range(POWER_STEPS):
+        v = solve(v / length)
+        length = max(math.sqrt(HOST.dot(v, v)), 1.0)
+    return length
+
+
+def _factorise(gram: Floats) -> tuple["_kernels.factor.Cholesky", float]:
+    """The factor, and the reciprocal of the least singular value of the vectors that it kept."""
+    factor = _kernels.factor.Cholesky(gram, 1 / MAX_INVERSE)
+    norms = np.sqrt(np.abs(gram.diagonal()))
+    inverse = _inverse_norm(lambda v: norms * factor.solve(norms * v), len(gram))
+    if not inverse <= MAX_INVERSE:
+        raise IllConditioned
+    return factor, math.sqrt(inverse)
+
+
+def _null_vectors(
+    factor: "_kernels.factor.Cholesky",
+    gram: Floats,
+    check: Callable[[Floats], Floats | None],
+    design: Design,
+    length: int,
+    counted: Array = None,
+) -> tuple[Indices, Floats]:
+    """The variables that the factor left out, and for each a null vector with a 1 in its place.
+
+    The Gram matrix cannot tell 1e-8 from zero, so `check` tries the vectors on the data. It
+    returns None if they pass, and otherwise their exact products with the Gram matrix.
+    """
+    counted = design.norms > 0 if counted is None else counted
+    dependent = ((factor.pivots == 0) & counted).nonzero()[0]
+    if not len(dependent):
+        return dependent, np.empty((0, len(gram)))
+    V = -factor.solve(gram[dependent])
+    V[np.arange(len(V)), dependent] = 1
+    group = max(1, int(max(CHECK_SHARE * design.matrix.entries, CHECK_ENTRIES) // length))
+    for start in range(0, len(V), group):
+        part = V[start : start + group]
+        if (products := check(part)) is not None:
+            part -= factor.solve(products)
+            if check(part) is not None:
+                raise IllConditioned
+    return dependent, V

@@ -1,0 +1,104 @@
+"""Many right-hand sides of one design. Each is a row, so that it is contiguous."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backends.dispatch import HOST
+from ..._backends.matrices import weighted
+from ..._typing import Array, Floats, Mask
+from ..design import Design
+from ..rounding import EPS, MAX_CANCELLATION, RESIDUAL_EPS
+
+
+class Standing(NamedTuple):
+    """One entry for each target."""
+
+    objective: Floats
+    gap: Floats
+    converged: Mask
+
+
+@dataclass
+class Targets:
+    """The operations of `Design` for residuals R of shape (k, n) and coefficients W of (k, p)."""
+
+    design: Design
+    Y: Array  #: centred like the columns
+
+    def __post_init__(self) -> None:
+        self.norms = np.sqrt(self.products(self.Y, self.Y))
+
+    def products(self, A: Array, B: Array) -> Floats:
+        """The weighted product of each pair of rows."""
+        return self.design.matrix.space.dots(weighted(A, self.design.weights), B)
+
+    def sizes(self, W: Floats) -> Floats:
+        """Bounds on the norms of |y| + |Z| |w|, to which a residual's rounding is proportional."""
+        return self.norms + HOST.dots(np.abs(W), self.design.reach)
+
+    def fitted(self, W: Floats) -> Array:
+        return fitted(self.design, W)
+
+    def subtract(self, R: Array, W: Floats) -> Array:
+        """R - W @ Z.T, for a centred R."""
+        result = self._nearly_centred(R, W)
+        if self.design.mean is not None:
+            result -= means(self.design, result)  # only rounding is left, but it would add up
+        return result
+
+    def _nearly_centred(self, R: Array, W: Floats) -> Array:
+        design = self.design
+        result = design.matrix.matmat(-W)
+        result += R
+        if design.mean is not None:
+            result += design.matrix.space.asarray(HOST.dots(W, design.mean)[:, None])
+        return result
+
+    def descend(self, R: Array, W: Floats) -> tuple[Array, Floats]:
+        """`subtract`, and the correlations of the result. A remote X is read once for both."""
+        if not self.design.matrix.remote:
+            R = self.subtract(R, W)
+            return R, self.correlate(R)
+        R = self._nearly_centred(R, W)
+        return self._recentred(R, self.correlate(R))
+
+    def _recentred(self, R: Array, C: Floats) -> tuple[Array, Floats]:
+        design = self.design
+        if design.mean is not None:
+            rest = means(design, R)
+            R -= rest
+            C = C - design.matrix.space.to_host(rest) * design.total * design.mean
+        return R, C
+
+    def observe(self, W: Floats) -> tuple[Array, Floats]:
+        """The residuals at W and their correlations, from one pass if there is one target."""
+        design = self.design
+        if len(W) > 1:
+            return self.descend(self.Y, W)
+        offset = 0.0 if design.mean is None else HOST.dot(design.mean, W[0])
+        r, c = design.matrix.residual(self.Y[0, :], W[0], offset, design.weights)
+        return self._recentred(r[None, :], c[None, :])
+
+    def correlate(self, R: Array) -> Floats:
+        """(weights * R) @ Z, for a centred R."""
+        return self.design.matrix.rmatmat(weighted(R, self.design.weights))
+
+
+def fitted(design: Design, W: Floats) -> Array:
+    """W @ Z.T."""
+    result = design.matrix.matmat(W)
+    if design.mean is not None:
+        result -= means(design, result)
+    return result
+
+
+def means(design: Design, R: Array) -> Array:
+    """The weighted mean of each row, as a column."""
+    return design.matrix.space.row_sums(weighted(R, design.weights)) / design.total
+
+
+def rounding_floor(sizes: Floats, y_norms: Floats) -> Floats:
+    """Residuals under this norm count as zero."""
+    return RESIDUAL_EPS * EPS * np.minimum(sizes, MAX_CANCELLATION * y_norms)

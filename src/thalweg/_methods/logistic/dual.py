@@ -1,0 +1,115 @@
+"""Dual points of penalised logistic regression, and the gaps that they prove.
+
+A dual point is u = weights * y * a, with each share a in [0, 1], and sum(u) = 0 if there is an
+intercept. With c = X.T @ u, the gap is a sum of terms that are all at least zero::
+
+    sum(loss(z) + u * z - entropy(a)) + sum(penalty(w) + conjugate(c) - c * w)
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends.dispatch import HOST
+from ..._backends.labels import Labels, Rows
+from ..._typing import Array, Floats, Mask
+from ..design import Design
+from ..rounding import EPS, ROUNDING_SHARE
+
+# The rounding of the sums over the rows, relative to the objective. It is added to each gap.
+ROUNDING = 16 * EPS
+# A share that a step has cut to this part of itself is only what cancellation left of zero.
+CANCELLED = 1e-6
+
+dot = HOST.dot
+
+
+class Penalty(NamedTuple):
+    """sum(l1 * |w| + ridge * w**2 / 2). An infinite l1 holds a coefficient at zero."""
+
+    l1: Floats
+    ridge: Floats
+    smooth: bool  #: whether l1 is only ever 0 or infinite; if not, there is no ridge
+
+    @property
+    def free(self) -> Mask:
+        return (self.l1 == 0) & (self.ridge == 0)
+
+    def value(self, w: Floats) -> float:
+        if self.smooth:
+            return dot(self.ridge * w, w) / 2
+        return dot(np.where(w != 0, self.l1, 0), np.abs(w))
+
+
+class Dual(NamedTuple):
+    u: Array
+    correlation: Floats  #: X.T @ u
+    error: Floats  #: a bound on the rounding of each correlation, or zeros if none is claimed
+
+
+class Certificate(NamedTuple):
+    objective: float
+    gap: float
+    converged: bool
+    factor: float  #: the dual point is u times this
+    violation: float  #: the worst in any optimality condition, for columns of unit norm
+    level: float  #: no correlation exceeds this multiple of its L1 penalty
+    scores: Floats | None  #: under an L1 penalty, positive for the columns that belong in the set
+
+
+def admissible(labels: Labels, u: Array, before: Array, balance: bool) -> Array:
+    """u with its shares clipped to [0, 1], and the heavier class scaled down to `balance` it."""
+    xp, y = labels.space.xp, labels.y
+    size, most = y * u, 1.0 if labels.weights is None else labels.weights
+    size = xp.where(size > CANCELLED * xp.abs(before), xp.where(size < most, size, most), 0.0)
+    if balance:
+        space = labels.space
+        total, excess = space.together((space.sum, size), (space.dot, size, y))
+        if excess:
+            part = excess / (total + abs(excess))
+            size = size * ((1 - abs(part)) - part * y)
+    return y * size
+
+
+def examine(design: Design, labels: Labels, u: Array) -> Dual:
+    """The correlations of u, and their rounding, which is relative to |X|.T @ |u|."""
+    space, size = labels.space, labels.y * u
+    moments, total = space.together((design.matrix.moments, labels.y, size), (space.sum, size))
+    return Dual(u, moments.products, design.noise * math.sqrt(total) * np.sqrt(moments.squares))
+
+
+class Certifier:
+    """Measures points of one problem against dual points."""
+
+    def __init__(self, design: Design, labels: Labels, tol: float) -> None:
+        self._design, self._labels = design, labels
+        self._norms = np.where(design.norms > 0, design.norms, 1)
+        self.tol = max(tol, 4 * ROUNDING)
+
+    def row_gap(self, rows: Rows, u: Array, factor: float = 1.0) -> float:
+        """The first part of the gap, which needs no pass over X."""
+        linear = self._labels.space.later(self._labels.space.dot, u, rows.z)
+        entropy = self._labels.entropy(u, factor)
+        return max(rows.loss + factor * linear() - entropy, 0.0)
+
+    def certify(self, coef: Floats, rows: Rows, dual: Dual, penalty: Penalty) -> Certificate:
+        """The gap at `dual`, shrunk until it is feasible."""
+        if penalty.smooth:
+            factor, value, level, scores = 1.0, penalty.value(coef), 1.0, None
+            gap, violation = _kernels.optimality.review_ridge(
+                coef, dual.correlation, penalty.l1, penalty.ridge, self._norms, dual.error
+            )
+        else:
+            share = ROUNDING_SHARE * self.tol
+            factor, value, gap, violation, level, scores = _kernels.optimality.review(
+                coef, dual.correlation, penalty.l1, self._norms, dual.error, 1.0, share, False
+            )
+        objective = rows.loss + value
+        if factor and gap < objective:
+            gap += self.row_gap(rows, dual.u, factor) + ROUNDING * objective
+        if not (factor and gap < objective):
+            factor, gap = 0.0, objective  # zero is always feasible
+        converged = gap <= self.tol * objective and factor > 0
+        return Certificate(objective, gap, converged, factor, violation, level, scores)

@@ -1,0 +1,73 @@
+"""Dual coordinate ascent for ridge logistic regression, where a backend can visit sparse rows.
+
+If rows are nearly orthogonal, as documents are, a few sweeps do the work of dozens of passes of
+conjugate gradients. If they are not, it crawls. So it is tried first, and dropped once it slows.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends.dispatch import HOST
+from ..._backends.matrices import weighted
+from .dual import Certificate, Penalty, admissible
+from .newton import LogisticNewton
+
+# The rate depends on a typical row's squares over the ridge. Above this, Newton's method wins.
+MAX_STIFFNESS = 300
+# Sweeps go on while they cut the gap to this share each.
+SLOWEST_RATE = 0.8
+# The true gap costs about one sweep. It is found when it may meet `tol`, and after this many.
+ROUND = 16
+# The true gap is usually about this many times what the estimates predict.
+CAUTION = 1.5
+# Sweeps before the rate means anything.
+WARM_UP = 3
+# The intercept's inverse ridge, relative to a typical row's squares over the ridge. Its ridge is
+# centred on its last value, so it changes only the rate (the method of multipliers).
+INTERCEPT_SHARE = 0.1
+# The logit that stands for a share of zero in the first estimate of the gap.
+FIRST_LOGIT = -2.0
+
+
+def ascend(newton: LogisticNewton, penalty: Penalty) -> Iterator[Certificate]:
+    """Move `newton` from its first point, with a certificate now and then. There may be none."""
+    design, labels = newton.design, newton.labels
+    n, p = design.matrix.shape
+    inverse = np.where(penalty.l1 == 0, 1 / penalty.ridge, 0)
+    stiffness = HOST.dot(inverse, design.reach**2) / n
+    lines = design.matrix.sparse_rows() if 0 < stiffness < MAX_STIFFNESS else None
+    if lines is None:
+        return
+    centre = design.mean is not None
+    inverse = inverse[:1] if (inverse == inverse[0]).all() else inverse
+    give = INTERCEPT_SHARE * stiffness * n / design.total if centre else 0.0
+    state, w, offset = np.repeat([[0], [FIRST_LOGIT], [-1]], n, axis=1), np.zeros(p), newton.offset
+    shuffle = np.random.default_rng(0).permutation
+    signed, tol = weighted(labels.y, labels.weights), newton.certifier.tol
+    last, estimate, excess = newton.rows.loss, math.inf, 0.0
+    ceiling = last
+    for sweeps in count(1):
+        before, offset = estimate, offset + give * excess
+        offset, estimate = _kernels.dual_sweep.sweep(
+            lines, shuffle(n), labels.y, labels.weights, inverse, state, w, offset, give
+        )
+        u = signed * state[0]
+        excess = float(u.sum())
+        # The estimate is an average over the sweep. At its end, the gap is lower by about the rate.
+        rate = min(estimate / before, 1) if 0 < before < math.inf else 1
+        slow = sweeps > WARM_UP and rate > SLOWEST_RATE
+        likely = CAUTION * rate * estimate
+        close = not likely > tol * ceiling  # which spares most sweeps the dual value
+        close = close and not likely > tol * (labels.entropy(u, 1) - penalty.value(w))
+        if close or slow or sweeps % ROUND == 0:
+            newton.jump(w.copy(), offset, penalty)
+            newton.observe(admissible(labels, u, u, centre), with_error=False)
+            current = newton.certify(penalty)
+            yield current
+            if current.converged or slow or not current.gap < last:
+                return
+            last = current.gap

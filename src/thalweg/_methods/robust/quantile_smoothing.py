@@ -1,0 +1,157 @@
+"""Comes close to a quantile fit by Newton steps on a loss whose kink is rounded less and less."""
+
+import math
+
+import numpy as np
+
+from ... import _kernels
+from ..._backends.dispatch import HOST
+from ..._typing import Floats
+from ..rounding import EPS
+from .interior_point import InteriorPoint
+from .newton_system import ColumnSystem, cholesky_inverse
+from .quantile_band import require_room
+from .quantile_loss import MIN_SPARE, QuantileLoss
+from .smoothed_loss import SHORT, ZERO_EPS, SmoothedLoss
+
+# The width narrows by at most this factor in one step, and never below what the step moved by.
+NARROWING = 6
+# It grows by this factor if it was narrowed too soon.
+WIDENING = 2
+# At the final width, a step that moves the inliers by less than this share of it is the last.
+# Ties must balance more exactly, since most of them stay outside the band.
+SETTLED, SETTLED_TIES = 0.25, 0.01
+# For more coefficients than LARGE, a step costs far less than the pivots that it saves.
+SETTLED_LARGE, LARGE = 0.1, 150
+# Inliers are ties if nine tenths outlast a narrowing by the first factor, or half by the second.
+SURELY_TIED, LIKELY_TIED = 3, 100
+# Newton's method is given up after this many steps, or this many that were cut short.
+MAX_STEPS, SHORT_STEPS = 30, 5
+# The interior-point method hands over at this relative gap, or after this many steps.
+HANDOVER, INTERIOR_STEPS = 1e-7, 200
+# It sees y clipped to this many times its median size.
+WILD = 1e8
+# Each step solves its optimality conditions to this share of their worst violation.
+FORCING = 0.01
+# The band is this many times the final inliers, which leaves room for the fit to move.
+BAND_PER_INLIER = 2.5
+dot = HOST.dot
+
+
+def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool = False) -> bool:
+    """Narrow the width until a band can hold the inliers, or they number `least`, or are ties.
+
+    Returns whether the steps settled there. The simplex method finishes from wherever they end.
+    """
+    xp, weights = loss.space.xp, loss.design.weights
+    loss.guess, loss.tied, short, near = None, tied, 0, False
+    seen: list[tuple[float, int, int]] = []
+    for _ in range(MAX_STEPS):
+        loss.linearise()
+        moved, length = _newton_step(loss, penalty)
+        short += length < SHORT
+        inside = loss.sizes() <= loss.limit * loss.width
+        count = int(xp.count_nonzero(inside if weights is None else inside & (weights > 0)))
+        size = int(np.count_nonzero(loss.coef))
+        goal = max(loss.band_size(size) / BAND_PER_INLIER, least)
+        # Rows also become inliers as the support grows, and all are while the width is too large.
+        loss.tied |= any(
+            (width > SURELY_TIED * loss.width and 0.9 * before < count < loss.count / 2)
+            or (width > LIKELY_TIED * loss.width and before < 2 * count)
+            for width, before, columns in seen
+            if columns >= 0.8 * size
+        )
+        seen.append((loss.width, count, size))
+        if count < size and length < 1:  # too few inliers to hold the support that is forming
+            loss.width *= WIDENING
+            loss.guess = None
+        elif count <= 1.5 * goal:
+            near |= moved <= SETTLED
+            if moved <= (SETTLED_LARGE if size > LARGE else SETTLED):
+                return True
+        elif loss.tied:
+            if moved <= SETTLED_TIES:
+                return True
+        elif (factor := max(goal / count, 1 / NARROWING, moved)) < 0.7:
+            loss.width *= factor
+        if short == SHORT_STEPS:
+            break
+    return near
+
+
+def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
+    """Come close by the interior-point method, which takes longer but is never thrown off."""
+    spare = 4 * max(MIN_SPARE, int(np.count_nonzero(loss.coef)) // 4)
+    columns, p = loss.working_columns(penalty, spare), len(penalty)
+    require_room(len(columns), len(columns))
+    design = loss.design if len(columns) == p else loss.design.take(columns)
+    # Only the side of an outlier matters, but its size would set that of the first steps.
+    xp, wild = loss.space.xp, WILD * SmoothedLoss(design, loss.y, loss.limit).typical_residual()
+    part = SmoothedLoss(design, xp.minimum(xp.maximum(loss.y, -wild), wild), loss.limit, loss.tilt)
+    part.move_to(loss.coef[columns], loss.intercept)
+    typical, lam = loss.typical_residual(), penalty[columns]
+    method = InteriorPoint(part, ColumnSystem(design, "Cholesky"), np.zeros(len(columns)), lam)
+    slope = loss.limit - abs(loss.tilt)
+    # At a start that fits most rows, the residuals are rounding and give no measure of the goal.
+    tied = typical <= ZERO_EPS * EPS * wild / WILD
+    for _ in range(INTERIOR_STEPS):
+        if not method.step() or method.gap() <= HANDOVER * design.total * slope * typical:
+            break
+        if tied:
+            typical = max(typical, min(part.typical_residual(), wild / WILD))
+    # A coefficient whose penalty is well within its bound is on its way to zero.
+    correlation = loss.design.matrix.rmatvec(method.dual)
+    coef = np.zeros(p)
+    coef[columns] = np.where(np.abs(correlation[columns]) < 0.99 * lam, 0, part.coef)
+    loss.move_to(coef, part.intercept)
+    # Rows far from the kink go to their bounds, so that they do not count as strays.
+    loss.width = math.sqrt(HANDOVER) * typical
+    SmoothedLoss.linearise(loss)
+    loss.dual = xp.where(loss.curvature > 0, method.dual, loss.dual)
+    loss.correlation = loss.design.matrix.rmatvec(loss.dual)
+
+
+def _newton_step(loss: QuantileLoss, penalty: Floats) -> tuple[float, float]:
+    """A proximal step. Returns how far it meant to move the inliers, in widths, and its length."""
+    width, p = loss.width, len(penalty)
+    columns = loss.working_columns(penalty, max(MIN_SPARE, int(np.count_nonzero(loss.coef))))
+    require_room(len(columns), len(columns))  # for the Gram matrix and its factor
+    system = ColumnSystem(
+        loss.design if len(columns) == p else loss.design.take(columns), "Cholesky"
+    )
+    gram, damping = system.measure(loss.curvature, loss.curvature, loss.damping)
+    assert gram is not None
+    w, lam, lift = loss.coef[columns], penalty[columns], loss.imbalance
+    pull = system.centred(loss.correlation[columns], lift)
+    if lam.any():
+        np.fill_diagonal(gram, gram.diagonal() + damping)
+        norms = np.sqrt(gram.diagonal())
+        excess = np.where(w != 0, np.abs(pull - lam * np.sign(w)), np.abs(pull) - lam)
+        tolerance = FORCING * width * max(float(np.max(excess / norms)), 0) * norms
+        solver = _kernels.active_set.ActiveSet(len(columns))
+        solver.update(columns[:0], gram)
+        noise = loss.design.noise * width * math.sqrt(system.model.total)
+        d = solver.solve(w, width * pull, width * lam, tolerance, noise, False)[1]
+    else:
+        d = cholesky_inverse(gram, damping)(width * pull)
+
+    rise = system.intercept(d, width * lift)
+    descent = dot(loss.correlation[columns], d) + lift * rise - dot(lam, np.abs(w + d) - np.abs(w))
+    if not 0 < descent < math.inf:
+        return 0.0, 1.0
+    step = np.zeros(p)
+    step[columns] = d
+    change = loss.design.matrix.matvec(step) if d.any() else loss.space.xp.zeros_like(loss.y)
+    change += rise
+    # A coefficient that lands on zero ends the line there, with the slope from before it.
+    landing = np.sign(w) * (w + d == 0)
+
+    def slope(t: float) -> tuple[float, float]:
+        return dot(lam * d, np.where(landing, landing, np.sign(w + t * d))), 0.0
+
+    t = loss.search(change, descent, slope, 1.0 if (landing * lam).any() else math.inf)
+    loss.guess = loss.curvature * change
+    loss.guess *= -1 / width
+    loss.guess += loss.dual
+    loss.advance(t, step, rise, change)
+    return math.sqrt(descent / width / system.model.total), t

@@ -1,0 +1,1 @@
+"""ICA and joint diagonalisation."""
