@@ -6,7 +6,7 @@ from robust_checks import QuantileJudge, problem
 from scipy.optimize import linprog
 
 import thalweg as tw
-from thalweg._methods.robust import vertex_search
+from thalweg._methods.robust import quantile_start
 
 
 @pytest.mark.parametrize("shape", [(80, 5), (30, 100), (9000, 20)])
@@ -102,9 +102,9 @@ def test_lam_max_with_weighted_ties(rng, monkeypatch, copied, quantile):
 
 def test_close_fits_start_from_the_trend_of_the_last_two(backend, rng, monkeypatch):
     (X, y), levels, calls = problem(rng, 20_000, 4), np.linspace(0.4, 0.5, 11), []
-    arrays, approach = (backend.array(X), backend.array(y)), vertex_search.approach
+    arrays, approach = (backend.array(X), backend.array(y)), quantile_start.approach
     monkeypatch.setattr(
-        vertex_search, "approach", lambda *a, **k: calls.append(1) or approach(*a, **k)
+        quantile_start, "approach", lambda *a, **k: calls.append(1) or approach(*a, **k)
     )
     fan = tw.quantile_l1(*arrays, 0.0, quantile=levels, fit_intercept=True)
     assert fan.converged

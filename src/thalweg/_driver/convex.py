@@ -11,19 +11,13 @@ import numpy as np
 from .. import _inputs
 from .._backends.dispatch import common_space
 from .._inputs import Data
+from .._methods.progress import Progress as Step
 from .._results import Fit
 from .._typing import Array, Floats
 from .idle_rows import build_problem, restored
 from .monitor import Callback, Monitor, share_done
 
-
-class Step(NamedTuple):
-    """The state after an outer iteration, in the caller's units."""
-
-    objective: float
-    gap: float
-    converged: bool
-    cause: str | None = None  #: if the problem knows why it cannot converge, and what to try
+__all__ = ["Step"]
 
 
 class Point(NamedTuple):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from . import dual_sweep as dual_sweep
     from . import factor as factor
     from . import gram as gram
+    from . import huber_sweep as huber_sweep
     from . import ica as ica
     from . import logistic as logistic
     from . import nonnegative as nonnegative

@@ -1,6 +1,4 @@
-from typing import Any
-
-from .._typing import Floats, Indices
+from .._typing import Floats
 
 def sums(
     residual: Floats,
@@ -20,17 +18,3 @@ def linearise(
     tilt: float,
     least_slack: float,
 ) -> tuple[Floats, Floats]: ...
-def sweep(
-    lines: Any,
-    order: Indices,
-    y: Floats,
-    weights: Floats,
-    squares: Floats,
-    inverse: Floats,
-    dual: Floats,
-    w: Floats,
-    limit: float,
-    scale: float,
-    intercept: float,
-    give: float,
-) -> float: ...

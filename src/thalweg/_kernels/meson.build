@@ -56,6 +56,7 @@ kernels = [
   'dual_sweep',
   'factor',
   'gram',
+  'huber_sweep',
   'ica',
   'logistic',
   'nonnegative',

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._driver.convex import Call, Point, Step, solve
+from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
+from .._methods.progress import Progress
 from .._methods.robust.huber_descent import HuberDescent
 from .._methods.robust.smoothed_loss import SmoothedLoss
 from .._results import Fit
@@ -85,7 +86,7 @@ def huber_l2(
     if epsilon == 0:
         raise ValueError("epsilon must be above 0, not 0")
     build = partial(
-        _ScaledHuber,
+        ScaledHuber,
         epsilon=min(epsilon, MAX_EPSILON),
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
         penalty_weights=penalty_weights,
@@ -95,7 +96,7 @@ def huber_l2(
     return solve("huber_l2", build, call, lam)
 
 
-class _ScaledHuber:
+class ScaledHuber:
     """The solver's objective is half the caller's, in its own units. It never sees held columns."""
 
     def __init__(
@@ -131,22 +132,21 @@ class _ScaledHuber:
         if coef is not None:
             self._descent.start_from((coef / units.coef)[self._columns])
 
-    def iterate(self, lam: float) -> Iterator[Step]:
-        for objective, gap, converged in self._descent.iterate():
-            yield Step(objective * self._unit, gap * self._unit, converged)
+    def iterate(self, lam: float) -> Iterator[Progress]:
+        return (progress.times(self._unit) for progress in self._descent.iterate())
 
     def point(self) -> Point:
         """The best estimate. What rounding it costs is added to its objective and to its gap."""
-        descent, best = self._descent, self._descent.best
+        descent, bracket, best = self._descent, self._descent.bracket, self._descent.bracket.best
         descent.prove()
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
-            descent.loss, *best[:3], spread, self._columns
+            descent.loss, best.coef, best.intercept, best.residual, spread, self._columns
         )
-        objective = descent.estimate(w, best.intercept, residual, best.scale).objective
-        gap = abs(objective - descent.bound) + best.rounding
+        objective = bracket.estimate(w, best.intercept, residual, best.scale).objective
+        gap = abs(objective - bracket.bound) + best.rounding
         fields = {"scale": best.scale * self._units.y}
         return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
 
     def dual(self) -> Array:
-        return 2 * self._units.dual(self._descent.dual)
+        return 2 * self._units.dual(self._descent.bracket.dual)

@@ -9,9 +9,10 @@ import numpy as np
 from .. import _inputs
 from .._backends.convert import position, real_array
 from .._backends.dispatch import HOST
-from .._driver.convex import Call, Point, Step, solve, solve_lam_max, solve_path, solve_quantiles
+from .._driver.convex import Call, Point, solve, solve_lam_max, solve_path, solve_quantiles
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
+from .._methods.progress import Progress
 from .._methods.robust.quantile_lam_max import smallest_zero_level
 from .._methods.robust.vertex_search import Vertex, VertexSearch
 from .._results import Fit
@@ -219,10 +220,9 @@ class ScaledQuantile:
             coef = np.where(self._held, 0, coef / self._units.coef)
             self._search.start_from(coef, self._penalty_at(lam))
 
-    def iterate(self, lam: float) -> Iterator[Step]:
+    def iterate(self, lam: float) -> Iterator[Progress]:
         self._penalty = self._penalty_at(lam)
-        for objective, gap, converged in self._search.iterate(self._penalty):
-            yield Step(objective * self._unit, gap * self._unit, converged)
+        return (progress.times(self._unit) for progress in self._search.iterate(self._penalty))
 
     def point(self) -> Point:
         """The best vertex. What rounding it costs is added to its objective and to its gap."""
@@ -231,11 +231,11 @@ class ScaledQuantile:
             best = self._null
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
-            search.loss, *best[:3], spread, np.arange(len(best.coef))
+            search.loss, best.coef, best.intercept, best.residual, spread, np.arange(len(best.coef))
         )
-        objective = search.value(residual) + HOST.dot(np.where(w, self._penalty, 0), np.abs(w))
+        objective = search.loss.value(residual) + HOST.dot(np.where(w, self._penalty, 0), np.abs(w))
         gap = abs(objective - search.bound) + search.rounding()
-        fields = {"quantile": search.quantile}
+        fields = {"quantile": search.loss.quantile}
         return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
 
     def dual(self) -> Array:

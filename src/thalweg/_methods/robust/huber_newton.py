@@ -20,6 +20,8 @@ MIN_STRIDE, MAX_STRIDE = 5, 32
 SAMPLE_STEPS = 12
 # Rounds of clipping and repair that bring an early dual point near its box.
 CLIPPINGS = 2
+# The search for the best scale ends in a few steps. These only bound its rounding and its length.
+SCALE_TOL, SCALE_STEPS = 1e-12, 100
 
 dot = HOST.dot
 
@@ -32,14 +34,14 @@ def best_scale(loss: SmoothedLoss, residual: Array, scale: float, least: float =
     limit, total = loss.limit, loss.design.total
     if limit <= 1:
         return least
-    for _ in range(100):
+    for _ in range(SCALE_STEPS):
         s = loss.rows.sums(residual, limit * scale)
         room, before = total - limit * limit * s.outliers, scale
         if room > 0:
             scale = max(math.sqrt(s.squares / room), least)
         else:  # too many outliers for any scale
             scale = 4 * scale or s.sizes / total
-        if abs(scale - before) <= 1e-12 * before:
+        if abs(scale - before) <= SCALE_TOL * before:
             break
     return scale
 

@@ -56,7 +56,7 @@ class DualSweeps:
         dual, coef = start.copy(), self._coef + momentum * (self._coef - self._before[1])
         give = INTERCEPT_SHARE * (self._typical + self.scale) * loss.count / loss.design.total
         give = 0.0 if loss.design.mean is None else give
-        self._intercept = _kernels.clipping.sweep(
+        self._intercept = _kernels.huber_sweep.sweep(
             self._lines,
             self._shuffle(len(dual)),
             loss.y,

@@ -29,6 +29,10 @@ CLIP_EPS = 4
 BYTES_PER_ENTRY = 24
 # A band that would hold more than this share of the rows holds them all.
 WHOLE = 2 / 3
+# The cut for a band is read from a sample, so it is set higher by this factor and these ranks.
+CUT_FACTOR, CUT_RANKS = 1.2, 8
+
+NONE: Indices = np.empty(0, np.intp)
 
 
 def require_room(rows: int, columns: int) -> None:
@@ -40,12 +44,12 @@ def require_room(rows: int, columns: int) -> None:
 class Band:
     """Moves `loss` from vertex to vertex."""
 
-    def __init__(self, loss: QuantileLoss, quantile: float) -> None:
-        self._loss, self.quantile = loss, quantile
+    def __init__(self, loss: QuantileLoss) -> None:
+        self._loss = loss
         self._random = np.random.default_rng(0)
         self._least = PERTURBATION * loss.typical_residual()  # a size for rows where y is zero
-        self.basis: Indices = np.empty(0, np.intp)  #: the rows that define the latest vertex
-        self._last = self.basis, np.empty(0)  # the rows of the last solve, and their ties' noise
+        self.basis = NONE  #: the rows that define the latest vertex
+        self._last = NONE, np.empty(0)  # the rows of the last solve, and their ties' noise
         self.zero = 0.0  #: the rounding error of a residual there
         self.shrinkage = 1.0  #: the factor that brings its dual point into the box
 
@@ -58,8 +62,8 @@ class Band:
             )
         sizes, inside = loss.sizes(), loss.limit * loss.width
         seen = glimpse(loss.design, sizes)
-        # The glimpse is only a sample, so the cut leaves a margin.
-        cut = seen[min(int(1.2 * count / loss.count * len(seen)) + 8, len(seen) - 1)]
+        rank = int(CUT_FACTOR * count / loss.count * len(seen)) + CUT_RANKS
+        cut = seen[min(rank, len(seen) - 1)]
         near = sizes <= max(float(cut), inside)
         rows = space.to_host(space.xp.nonzero(near if weights is None else near & (weights > 0))[0])
         if len(rows) > count:
@@ -80,7 +84,7 @@ class Band:
         `again` says that the last solve ended where it began. The same rows then keep the same
         perturbation, or else each round would ask for other columns.
         """
-        loss, design, q = self._loss, self._loss.design, self.quantile
+        loss, design, q = self._loss, self._loss.design, self._loss.quantile
         space, m, k = loss.space, len(rows), len(columns)
         require_room(m, k)
         whole = m == design.matrix.shape[0]
@@ -114,16 +118,10 @@ class Band:
 
         preferred = np.zeros(m + 1, bool)
         preferred[np.searchsorted(rows, self.basis)] = True
-        sizes = np.append(np.abs(y), 0.0) + np.abs(w).sum() + self._least
+        terms = np.append(np.abs(y), 0.0) + np.abs(w).sum() + self._least
+        noise = _noise(residual, terms, PERTURBATION / FINER**stalls, bool((lam * w).any()))
         above = np.append(u > s * (q - 0.5), True)
-        share, penalised = PERTURBATION / FINER**stalls, bool((lam * w).any())
-        perturbed, noise = self._perturbed(residual, above, sizes, share, penalised)
-        if again and not stalls and np.array_equal(rows, self._last[0]):
-            perturbed = np.where(np.abs(residual) <= noise, self._last[1], perturbed)
-        self._last = (
-            rows,
-            np.where(np.abs(residual) <= noise, perturbed, np.sign(perturbed) * noise),
-        )
+        perturbed = self._perturbed(rows, residual, above, noise, again and not stalls)
         # The last basis is left unperturbed, unless some of it would stay outside as exact ties.
         if len(self.basis) <= np.count_nonzero((w != 0) | (lam == 0)):
             perturbed[preferred] = 0
@@ -154,10 +152,10 @@ class Band:
 
     def strays(self, rows: Indices) -> Indices:
         """The rows outside the band whose dual values do not match their residuals."""
-        loss, q = self._loss, self.quantile
+        loss, q = self._loss, self._loss.quantile
         weights, r = loss.design.weights, loss.residual
         if len(rows) == loss.count:
-            return rows[:0]
+            return NONE
         above = (r > self.zero) & (loss.dual < weighted(q - 2 * EPS, weights))
         below = (r < -self.zero) & (loss.dual > weighted(q - 1 + 2 * EPS, weights))
         return np.setdiff1d(loss.space.to_host(loss.space.xp.nonzero(above | below)[0]), rows, True)
@@ -175,17 +173,17 @@ class Band:
         return A, scales
 
     def _perturbed(
-        self, residual: Floats, above: Mask, terms: Floats, share: float, penalised: bool
-    ) -> tuple[Floats, float]:
-        """The residual with each tie broken toward the side of its dual value, and by how much."""
-        sizes = np.abs(residual)
-        real = sizes > ZERO_EPS * EPS * terms
-        typical = np.sort(sizes[real] if real[:-1].any() else sizes)
-        noise = share * (float(typical[(len(typical) - 1) // 2]) or 1.0)
-        if penalised:  # an exact fit is not yet optimal, and rounding must not steer its pivots
-            noise = max(noise, share * float(np.median(terms)) * (not real[:-1].any()))
-        sides = np.where(np.where(sizes > noise, residual > 0, above), 1.0, -1.0)
-        return sides * (sizes + noise * self._random.uniform(1, 2, len(sizes))), noise
+        self, rows: Indices, residual: Floats, above: Mask, noise: float, as_before: bool
+    ) -> Floats:
+        """The residual, with each tie broken toward the side of its dual value."""
+        sizes, (last_rows, last) = np.abs(residual), self._last
+        tied = sizes <= noise
+        sides = np.where(np.where(tied, above, residual > 0), 1.0, -1.0)
+        perturbed = sides * (sizes + noise * self._random.uniform(1, 2, len(sizes)))
+        if as_before and np.array_equal(rows, last_rows):
+            perturbed = np.where(tied, last, perturbed)
+        self._last = rows, np.where(tied, perturbed, np.sign(perturbed) * noise)
+        return perturbed
 
     def _boxed(self, dual: Floats, weights: Floats) -> Floats:
         """The dual values, clipped to their box as far as rounding allows.
@@ -193,8 +191,20 @@ class Band:
         A badly conditioned basis can leave more than that. Clipping it would break the equations,
         so the rest is left to `shrinkage`.
         """
-        q, allowed = self.quantile, CLIP_EPS * EPS * math.sqrt(HOST.dot(weights, weights))
+        q, allowed = self._loss.quantile, CLIP_EPS * EPS * math.sqrt(HOST.dot(weights, weights))
         clipped = np.clip(dual, weights * (q - 1), weights * q)
         dual = np.clip(clipped, dual - allowed, dual + allowed)
         self.shrinkage = 1 / float(np.max(dual / (weights * (q - (dual < 0))), initial=1.0))
         return dual
+
+
+def _noise(residual: Floats, terms: Floats, share: float, penalised: bool) -> float:
+    """The size of the perturbation: a share of the typical residual that is not rounding."""
+    sizes = np.abs(residual)
+    real = sizes > ZERO_EPS * EPS * terms
+    exact = not real[:-1].any()  # the last row is the merged one
+    typical = np.sort(sizes if exact else sizes[real])
+    noise = share * (float(typical[(len(typical) - 1) // 2]) or 1.0)
+    if penalised and exact:  # that is not yet optimal, and rounding must not steer its pivots
+        noise = max(noise, share * float(np.median(terms)))
+    return noise

@@ -8,7 +8,7 @@ from ..._backends.dispatch import HOST
 from ..._backends.matrices import as_matrix, weighted
 from ..._typing import Array, Floats
 from ..design import Design
-from ..rounding import EPS
+from ..rounding import EPS, RESIDUAL_EPS
 from .smoothed_loss import ROUNDINGS
 from .vertex_search import Vertex, VertexSearch
 
@@ -34,7 +34,7 @@ def smallest_zero_level(search: VertexSearch, factors: Floats) -> float:
     solution below it gives a lower bound, and solving again there gives a better one (Dinkelbach).
     """
     loss, penalised = search.loss, np.flatnonzero((factors > 0) & np.isfinite(factors))
-    weights, q = factors[penalised], search.quantile
+    weights, q = factors[penalised], search.loss.quantile
     margin = 1 + min(max(MARGIN, MARGIN_EPS * EPS / min(q, 1 - q)), 1.0)
 
     def solve(search: VertexSearch, penalty: Floats) -> float:
@@ -83,7 +83,7 @@ def _on_ties(search: VertexSearch, ties: Array) -> VertexSearch:
 
     It has the ties, and one row that pulls as all the others do. The intercept is its last column.
     """
-    loss, design, q = search.loss, search.loss.design, search.quantile
+    loss, design, q = search.loss, search.loss.design, search.loss.quantile
     space, m = loss.space, ties.shape[0]
     rows = space.to_host(design.matrix.take_rows(ties).rows(0, m))
     u = space.to_host(space.xp.take(loss.dual, ties))
@@ -105,7 +105,7 @@ def _on_ties(search: VertexSearch, ties: Array) -> VertexSearch:
 
 def _gain(search: VertexSearch, old: Vertex, new: Vertex) -> tuple[float, float]:
     """The fall in the loss, and its rounding error. Neither grows with outliers in y."""
-    design, q, xp = search.loss.design, search.quantile, search.loss.space.xp
+    design, q, xp = search.loss.design, search.loss.quantile, search.loss.space.xp
     change = design.matrix.matvec(new.coef - old.coef) + (new.intercept - old.intercept)
     # A row gains the slope of its old side times the change, less what it crosses zero by.
     above = old.residual > 0
@@ -113,4 +113,4 @@ def _gain(search: VertexSearch, old: Vertex, new: Vertex) -> tuple[float, float]
     terms -= xp.where(above == (new.residual > 0), 0.0, xp.abs(new.residual))
     size = math.sqrt(design.total) * HOST.dot(np.abs(new.coef) + np.abs(old.coef), design.reach)
     size += design.total * (abs(new.intercept) + abs(old.intercept))
-    return float(xp.sum(weighted(terms, design.weights))), 4 * EPS * size
+    return float(xp.sum(weighted(terms, design.weights))), RESIDUAL_EPS * EPS * size

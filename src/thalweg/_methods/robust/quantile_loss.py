@@ -1,6 +1,7 @@
 """The pinball loss with a rounded kink, and the choice of rows and columns to work on."""
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -23,6 +24,8 @@ MIN_BAND, BAND_PER_COLUMN = 300, 2
 MAX_SPREAD = 30
 # The simplex kernel takes a column for dependent if it is within this share of the others' span.
 DEPENDENT = 1e-11
+# A width is read from no higher a quantile of the residuals than this, which outliers do not reach.
+MAX_INLIER_SHARE = 0.7
 
 
 class QuantileLoss(SmoothedLoss):
@@ -30,8 +33,9 @@ class QuantileLoss(SmoothedLoss):
 
     correlation: Floats  #: matrix.T @ dual
 
-    def __init__(self, design: Design, y: Array, limit: float, tilt: float) -> None:
-        super().__init__(design, y, limit, tilt)
+    def __init__(self, design: Design, y: Array, quantile: float) -> None:
+        super().__init__(design, y, 0.5, quantile - 0.5)
+        self.quantile = quantile
         self.correlated = False  #: whether there is a dual point yet
         self.tied = False  #: whether the inliers of the last approach were ties
         # The rounding of each column's entries before its shift, relative to what is left. It is
@@ -41,6 +45,22 @@ class QuantileLoss(SmoothedLoss):
         )
         #: The rounding error of each correlation.
         self.slack = (design.noise + coarseness) * math.sqrt(design.total) / 2 * design.reach
+
+    def set_quantile(self, quantile: float) -> None:
+        self.quantile, self.tilt, self.correlated = quantile, quantile - 0.5, False
+
+    def _on(self, design: Design, y: Array) -> Self:
+        return type(self)(design, y, self.quantile)
+
+    def value(self, residual: Array) -> float:
+        """The loss at these residuals, with its kink sharp."""
+        xp, q = self.space.xp, self.quantile
+        terms = xp.maximum(q * residual, (q - 1) * residual)
+        return float(xp.sum(weighted(terms, self.design.weights)))
+
+    def support_size(self, penalty: Floats) -> int:
+        """How many coefficients are free, or not zero."""
+        return int(np.count_nonzero((penalty == 0) | (self.coef != 0)))
 
     @property
     def imbalance(self) -> float:
@@ -101,5 +121,5 @@ class QuantileLoss(SmoothedLoss):
         """Make about this many rows inliers, besides any whose residual is zero."""
         sizes = glimpse(self.design, self.sizes())
         sizes = sizes[sizes > 0]
-        share = min(inliers / self.count, 0.7)
+        share = min(inliers / self.count, MAX_INLIER_SHARE)
         self.width = float(sizes[int(share * len(sizes))]) / self.limit if len(sizes) else 1.0

@@ -1,6 +1,7 @@
 """Comes close to a quantile fit by Newton steps on a loss whose kink is rounded less and less."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from .smoothed_loss import SHORT, ZERO_EPS, SmoothedLoss
 
 # The width narrows by at most this factor in one step, and never below what the step moved by.
 NARROWING = 6
+# It stays as it is rather than keep more than this share, or if the inliers are near their goal.
+LEAST_NARROWING, GOAL_SLACK = 0.7, 1.5
 # It grows by this factor if it was narrowed too soon.
 WIDENING = 2
 # At the final width, a step that moves the inliers by less than this share of it is the last.
@@ -25,17 +28,39 @@ SETTLED, SETTLED_TIES = 0.25, 0.01
 SETTLED_LARGE, LARGE = 0.1, 150
 # Inliers are ties if nine tenths outlast a narrowing by the first factor, or half by the second.
 SURELY_TIED, LIKELY_TIED = 3, 100
+# Two steps are compared for that if the first had at least this share of the support.
+SAME_SUPPORT = 0.8
 # Newton's method is given up after this many steps, or this many that were cut short.
 MAX_STEPS, SHORT_STEPS = 30, 5
 # The interior-point method hands over at this relative gap, or after this many steps.
 HANDOVER, INTERIOR_STEPS = 1e-7, 200
+# A coefficient whose correlation is then under this share of its penalty is on its way to zero.
+LEAVING = 0.99
 # It sees y clipped to this many times its median size.
 WILD = 1e8
 # Each step solves its optimality conditions to this share of their worst violation.
 FORCING = 0.01
 # The band is this many times the final inliers, which leaves room for the fit to move.
 BAND_PER_INLIER = 2.5
+
 dot = HOST.dot
+
+
+class _Census(NamedTuple):
+    width: float
+    inliers: int
+    support: int
+
+    def shows_ties(self, before: "_Census", rows: int) -> bool:
+        """Whether the inliers have outlasted a narrowing since `before`."""
+        if before.support < SAME_SUPPORT * self.support:  # a growing support makes inliers too
+            return False
+        # While the width is too large, all rows are inliers.
+        most = 0.9 * before.inliers < self.inliers < rows / 2
+        half = before.inliers < 2 * self.inliers
+        return (most and before.width > SURELY_TIED * self.width) or (
+            half and before.width > LIKELY_TIED * self.width
+        )
 
 
 def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool = False) -> bool:
@@ -45,7 +70,7 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
     """
     xp, weights = loss.space.xp, loss.design.weights
     loss.guess, loss.tied, short, near = None, tied, 0, False
-    seen: list[tuple[float, int, int]] = []
+    seen: list[_Census] = []
     for _ in range(MAX_STEPS):
         loss.linearise()
         moved, length = _newton_step(loss, penalty)
@@ -54,25 +79,20 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
         count = int(xp.count_nonzero(inside if weights is None else inside & (weights > 0)))
         size = int(np.count_nonzero(loss.coef))
         goal = max(loss.band_size(size) / BAND_PER_INLIER, least)
-        # Rows also become inliers as the support grows, and all are while the width is too large.
-        loss.tied |= any(
-            (width > SURELY_TIED * loss.width and 0.9 * before < count < loss.count / 2)
-            or (width > LIKELY_TIED * loss.width and before < 2 * count)
-            for width, before, columns in seen
-            if columns >= 0.8 * size
-        )
-        seen.append((loss.width, count, size))
+        now = _Census(loss.width, count, size)
+        loss.tied |= any(now.shows_ties(before, loss.count) for before in seen)
+        seen.append(now)
         if count < size and length < 1:  # too few inliers to hold the support that is forming
             loss.width *= WIDENING
             loss.guess = None
-        elif count <= 1.5 * goal:
+        elif count <= GOAL_SLACK * goal:
             near |= moved <= SETTLED
             if moved <= (SETTLED_LARGE if size > LARGE else SETTLED):
                 return True
         elif loss.tied:
             if moved <= SETTLED_TIES:
                 return True
-        elif (factor := max(goal / count, 1 / NARROWING, moved)) < 0.7:
+        elif (factor := max(goal / count, 1 / NARROWING, moved)) < LEAST_NARROWING:
             loss.width *= factor
         if short == SHORT_STEPS:
             break
@@ -99,10 +119,9 @@ def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
             break
         if tied:
             typical = max(typical, min(part.typical_residual(), wild / WILD))
-    # A coefficient whose penalty is well within its bound is on its way to zero.
     correlation = loss.design.matrix.rmatvec(method.dual)
     coef = np.zeros(p)
-    coef[columns] = np.where(np.abs(correlation[columns]) < 0.99 * lam, 0, part.coef)
+    coef[columns] = np.where(np.abs(correlation[columns]) < LEAVING * lam, 0, part.coef)
     loss.move_to(coef, part.intercept)
     # Rows far from the kink go to their bounds, so that they do not count as strays.
     loss.width = math.sqrt(HANDOVER) * typical

@@ -21,10 +21,13 @@ GLIMPSE = 4096
 FEWEST_PER_COLUMN = 5
 # A line search ends once the slope has fallen to this share of the first.
 FLAT = 0.1
-MAX_TRIALS = 40
+# Its trials grow by at most this factor. After the first few, they only bisect.
+MAX_TRIALS, MAX_STRETCH, NEWTON_TRIALS = 40, 16, 4
 # Damping is relative to the diagonal of the Hessian. It rises after a step that had to be cut to
 # under SHORT of its length, and falls by RELIEF after one of at least LONG.
 FIRST_DAMPING, SHORT, LONG, RELIEF = 1e-7, 0.25, 0.7, 30
+# One step multiplies it by at most this.
+MAX_STIFFENING = 1000
 # A gap within this many times `SmoothedLoss.rounding` is as small as it can be.
 ROUNDINGS = 5
 # A value within this many eps of the terms that form it is zero.
@@ -109,7 +112,10 @@ class SmoothedLoss:
             norms=design.norms * root,
             reach=design.reach * root,
         )
-        return type(self)(part, xp.take(self.y, rows), self.limit, self.tilt)
+        return self._on(part, xp.take(self.y, rows))
+
+    def _on(self, design: Design, y: Array) -> Self:
+        return type(self)(design, y, self.limit, self.tilt)
 
     def linearise(self) -> None:
         """Set the dual point and the curvature."""
@@ -143,8 +149,8 @@ class SmoothedLoss:
             if abs(slope) <= FLAT * descent or (slope < 0 and t == longest):
                 return t
             low, high = (t, high) if slope < 0 else (low, t)
-            t = min(t - slope / bend if bend > 0 else math.inf, longest, 16 * t)
-            if not low < t < high or (trial > 3 and high < math.inf):
+            t = min(t - slope / bend if bend > 0 else math.inf, longest, MAX_STRETCH * t)
+            if not low < t < high or (trial >= NEWTON_TRIALS and high < math.inf):
                 t = math.sqrt(low * high) if low else high / 2 ** (1 + trial)
         return low
 
@@ -154,7 +160,7 @@ class SmoothedLoss:
         self.intercept += t * lift
         self.residual = self.residual - (change if t == 1 else t * change)
         if t < SHORT:
-            self.damping = min(self.damping / max(t, 1e-3), 1.0)
+            self.damping = min(self.damping / max(t, 1 / MAX_STIFFENING), 1.0)
         elif t >= LONG:
             self.damping = max(self.damping / RELIEF, MIN_DAMPING)
 
