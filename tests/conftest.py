@@ -14,6 +14,7 @@ import pytest
 
 import thalweg as tw
 from thalweg import _kernels
+from thalweg._methods.logistic import small_set
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,12 @@ def level(request):
     _kernels.select(request.param)
     yield request.param
     _kernels.select(before)
+
+
+@pytest.fixture
+def single_steps(monkeypatch):
+    """Small logistic problems take the steps that large ones do, one in each iteration."""
+    monkeypatch.setattr(small_set, "MAX_ENTRIES", 0)
 
 
 @pytest.fixture

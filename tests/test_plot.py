@@ -94,7 +94,7 @@ def test_many_long_names_can_be_told_apart(ax, rng):
     assert max(map(len, lines)) == plot.MAX_NAME
 
 
-def test_an_unconverged_result_is_marked(ax):
+def test_an_unconverged_result_is_marked(single_steps, ax):
     assert not plot.path(tw.logistic_l1_path(X, Y > 0, [9, 1]), ax=ax).get_title("right")
     with pytest.warns(tw.ConvergenceWarning):
         fit = tw.logistic_l1_path(X, Y > 0, [9, 1], max_iter=1)
@@ -110,7 +110,7 @@ def test_cross_validation_shows_an_infinite_c(ax):
     assert ax.get_xticklabels()[-1].get_text() == "∞"
 
 
-def test_convergence(ax):
+def test_convergence(single_steps, ax):
     fit, separation = tw.logistic_l2(X, Y > 0, 1.0), tw.ica(X.T)
     plot.convergence(fit, ax=ax)
     assert plot.convergence(separation, x="seconds", label="sources", ax=ax) is ax

@@ -23,7 +23,7 @@ def _synchronous():
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-def test_awkward_chunks(rng, name):
+def test_awkward_chunks(single_steps, rng, name):
     """Unknown lengths, empty chunks, column chunks, unlike chunks, and chunks of one class."""
     X, y = table(rng, 700, name=name)
     order, s = np.argsort(y), rng.integers(0, 3, 700)

@@ -35,7 +35,7 @@ def client():
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-def test_persisted_arrays(client, rng, name):
+def test_persisted_arrays(single_steps, client, rng, name):
     X, y = table(rng, 3000, name=name)
     arrays = client.persist([da.from_array(X, (600, 4)), da.from_array(y, 1700)])
     solve = partial(SOLVERS[name], fit_intercept=True)
@@ -106,7 +106,7 @@ def test_nothing_is_left_on_the_cluster(client, rng):
     assert not client.cluster.scheduler.tasks
 
 
-def test_a_lost_worker_leaves_the_answer_as_it_was(client, rng, tmp_path):
+def test_a_lost_worker_leaves_the_answer_as_it_was(single_steps, client, rng, tmp_path):
     X, y = table(rng, 4000, name="logistic")
     blocks, fuse = np.split(X, 20), tmp_path / "fuse"
 

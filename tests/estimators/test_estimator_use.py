@@ -289,7 +289,7 @@ def test_a_fold_whose_score_is_undefined_is_left_out(scoring):
 
 @pytest.mark.parametrize("ratio", [0, 1])
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
-def test_warm_paths_reach_the_cold_optimum_in_fewer_steps(ratio, storage, rng):
+def test_warm_paths_reach_the_cold_optimum_in_fewer_steps(single_steps, ratio, storage, rng):
     A = storage(rng.normal(size=(40, 120)) * (rng.random((40, 120)) < 0.3))
     y, train, Cs = np.arange(40) % 2, np.arange(30), [1e4, 1, 10, 1e3, 1e3, 100, 1e5]
     options = {"l1_ratios": [ratio], "use_legacy_attributes": False}
@@ -367,7 +367,7 @@ def test_a_parameter_that_cannot_be_honoured_is_refused(model, message):
         model.fit(X, target(model))
 
 
-def test_nothing_is_dropped_in_silence():
+def test_nothing_is_dropped_in_silence(single_steps):
     with pytest.warns(UserWarning, match="C=3 has no effect"):
         LogisticRegression(None, C=3).fit(X, Y > 0)
     with pytest.raises(ValueError, match="enable_metadata_routing"):

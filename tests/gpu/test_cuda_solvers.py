@@ -14,7 +14,7 @@ from thalweg._methods.robust.quantile_band import Band
 
 @pytest.mark.parametrize(("order", "dtype"), [("C", np.float64), ("F", np.float32)])
 @pytest.mark.parametrize("name", SOLVERS)
-def test_dense(cupy, small_grids, rng, name, order, dtype):
+def test_dense(single_steps, cupy, small_grids, rng, name, order, dtype):
     solver, data = SOLVERS[name]
     arrays = [np.asarray(array, dtype, order) for array in data(rng, 900, 6)]
     moved = [cupy.asarray(array) for array in arrays]
@@ -27,7 +27,7 @@ def test_dense(cupy, small_grids, rng, name, order, dtype):
 
 @pytest.mark.parametrize(("shape", "format"), [((500, 12), "csr"), ((30, 70), "csc")])
 @pytest.mark.parametrize("name", CONVEX)
-def test_sparse_with_weights_and_an_offset(cupy, sparse, rng, name, shape, format):
+def test_sparse_with_weights_and_an_offset(single_steps, cupy, sparse, rng, name, shape, format):
     solver, data = CONVEX[name]
     (X, y), weights = data(rng, *shape, density=0.3), rng.integers(4, size=shape[0])
     X[:, 5] += 1e6

@@ -38,7 +38,9 @@ def documents(rng, n, p):
 @INTERCEPT
 @pytest.mark.parametrize("shape", [(120, 8), (30, 90)])
 @pytest.mark.parametrize("lam", [0.01, 2.0])
-def test_every_option_on_every_backend(backend, rng, solver, fit_intercept, shape, lam):
+def test_every_option_on_every_backend(
+    single_steps, backend, rng, solver, fit_intercept, shape, lam
+):
     X, y = table(rng, *shape)
     s, f = rng.integers(0, 4, shape[0]) / 3, rng.uniform(0.5, 2, shape[1])
     f[3:5] = 0, np.inf
@@ -52,7 +54,7 @@ def test_every_option_on_every_backend(backend, rng, solver, fit_intercept, shap
 
 @LAYOUTS
 @INTERCEPT
-def test_ridge_matches_scikit_learn(level, rng, layout, fit_intercept):
+def test_ridge_matches_scikit_learn(route, level, rng, layout, fit_intercept):
     X, y = table(rng, 200, 7, density=0.6)
     fit = tw.logistic_l2(layout(X), y, 4.0, fit_intercept=fit_intercept, tol=1e-13)
     peer = LogisticRegression(
@@ -63,7 +65,7 @@ def test_ridge_matches_scikit_learn(level, rng, layout, fit_intercept):
 
 
 @LAYOUTS
-def test_l1_on_disjoint_groups_has_a_closed_form(layout):
+def test_l1_on_disjoint_groups_has_a_closed_form(route, layout):
     positives, lam = np.array([9, 6, 5, 1]), 1.5  # of ten rows in each group
     X, y = np.repeat(np.eye(4), 10, axis=0), (np.arange(10) < positives[:, None]).ravel()
     shrunk = 5 + np.sign(positives - 5) * np.maximum(np.abs(positives - 5) - lam, 0)
@@ -72,7 +74,7 @@ def test_l1_on_disjoint_groups_has_a_closed_form(layout):
 
 
 @SOLVERS
-def test_no_penalty_gives_the_log_odds(solver):
+def test_no_penalty_gives_the_log_odds(route, solver):
     X, y = np.array([[0.0], [0], [1], [1]]), np.array([1.0, -1, 1, -1])
     options = {"fit_intercept": True, "sample_weight": np.array([2.0, 7, 5, 3])}
     fit = solver(X, y, 0, tol=1e-13, **options)
@@ -82,7 +84,7 @@ def test_no_penalty_gives_the_log_odds(solver):
 
 @SOLVERS
 @LAYOUTS
-def test_weights_are_copies(rng, solver, layout):
+def test_weights_are_copies(route, rng, solver, layout):
     X, y = table(rng, 80, 5)
     counts = rng.integers(0, 4, 80)
     X[counts == 0] = 1e150
@@ -94,7 +96,7 @@ def test_weights_are_copies(rng, solver, layout):
 
 @INTERCEPT
 @pytest.mark.parametrize(("unit", "junk"), [(1, 1e10), (1, -1.7e308), (1e-12, 1e300), (1e-170, 1)])
-def test_rows_of_zero_weight_may_hold_anything(backend, rng, fit_intercept, unit, junk):
+def test_rows_of_zero_weight_may_hold_anything(route, backend, rng, fit_intercept, unit, junk):
     X, y = table(rng, 41, 3)
     s, raw = 1.0 * (np.arange(41) % 20 > 0), X * unit
     raw[s == 0] = junk
@@ -115,7 +117,7 @@ def test_a_class_with_a_huge_weight(rng, solver):
 @SOLVERS
 @LAYOUTS
 @pytest.mark.parametrize("spread", [8, 120])
-def test_units_and_offsets_do_not_matter(rng, solver, layout, spread):
+def test_units_and_offsets_do_not_matter(route, rng, solver, layout, spread):
     X, y = table(rng, 150, 4)
     X = np.round(X * 64)
     units, power = 10.0 ** np.linspace(-spread, spread, 4), 2 if solver is tw.logistic_l2 else 1
@@ -129,7 +131,7 @@ def test_units_and_offsets_do_not_matter(rng, solver, layout, spread):
 
 @SOLVERS
 @LAYOUTS
-def test_float32_is_rounded_after_the_solve(rng, solver, layout):
+def test_float32_is_rounded_after_the_solve(route, rng, solver, layout):
     X, y = table(rng, 300, 5)
     X = (X + 1000).astype(np.float32)
     fit = solver(layout(X), y, 1.0, fit_intercept=True)
@@ -140,7 +142,7 @@ def test_float32_is_rounded_after_the_solve(rng, solver, layout):
 @SOLVERS
 @INTERCEPT
 @pytest.mark.parametrize("max_iter", [1, 2, 3])
-def test_gap_is_true_far_from_the_answer(rng, solver, fit_intercept, max_iter):
+def test_gap_is_true_far_from_the_answer(single_steps, rng, solver, fit_intercept, max_iter):
     X, y = table(rng, 60, 40)
     with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
         fit = solver(X, y, 0.3, fit_intercept=fit_intercept, max_iter=max_iter)
@@ -242,7 +244,7 @@ def test_no_penalty_and_no_gram_matrix_claims_no_gap(monkeypatch, rng):
 
 
 @pytest.mark.parametrize("digits", [4, 7, 9])
-def test_nearly_collinear_columns(rng, digits):
+def test_nearly_collinear_columns(route, rng, digits):
     X, y = table(rng, 200, 3)
     X = np.round(X * 1024) / 1024
     mixed = X.copy()
@@ -280,7 +282,7 @@ def test_a_large_ridge_fit_forms_few_gram_matrices(monkeypatch, rng, lam, factor
 
 
 @pytest.mark.parametrize("outlier", [1e6, 1e12, 1e19])
-def test_a_huge_entry_does_not_hide_its_column(rng, outlier):
+def test_a_huge_entry_does_not_hide_its_column(route, rng, outlier):
     X, y = table(rng, 100, 3)
     X[7, 0] = y[7] * outlier  # on the right side, so the row has no say
     fit = tw.logistic_l2(X, y, 0)
@@ -291,7 +293,7 @@ def test_a_huge_entry_does_not_hide_its_column(rng, outlier):
 
 @SOLVERS
 @pytest.mark.parametrize("lam", [1e-6, 1e-200])
-def test_separable_classes_with_a_tiny_penalty(rng, solver, lam):
+def test_separable_classes_with_a_tiny_penalty(route, rng, solver, lam):
     X = rng.normal(size=(40, 3))
     y = np.sign(X @ [1, -2, 0.5])
     check_fit(solver(X, y, lam), X, y)
@@ -305,7 +307,7 @@ def test_a_loss_that_underflows_ends_with_a_warning():
 
 @SOLVERS
 @LAYOUTS
-def test_a_constant_column_stays_at_zero(rng, solver, layout):
+def test_a_constant_column_stays_at_zero(route, rng, solver, layout):
     for _ in range(20):
         X, y = table(rng, 60, 3)
         X[:, 2] = 2.0 ** rng.integers(31) + 1

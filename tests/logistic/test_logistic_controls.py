@@ -57,7 +57,7 @@ def test_probabilities_keep_their_tails_and_need_a_logistic_fit():
 
 
 @SOLVERS
-def test_init(rng, solver):
+def test_init(single_steps, rng, solver):
     X, y = table(rng, 100, 20)
     X += 50
     cold = solver(X, y, 0.5, fit_intercept=True)
@@ -69,13 +69,13 @@ def test_init(rng, solver):
 
 
 @SOLVERS
-def test_init_whose_loss_has_underflowed(solver):
+def test_init_whose_loss_has_underflowed(route, solver):
     X, y = np.array([[1.0, 0], [-2, 1]]), np.array([1.0, -1])
     check_fit(solver(X, y, 1e-9, init=[1e4, 0]), X, y)
 
 
 @SOLVERS
-def test_callback_sees_the_history_and_can_stop(rng, solver):
+def test_callback_sees_the_history_and_can_stop(single_steps, rng, solver):
     X, y = table(rng, 100, 20)
     seen = []
     with pytest.warns(tw.ConvergenceWarning, match="callback"):
@@ -84,7 +84,7 @@ def test_callback_sees_the_history_and_can_stop(rng, solver):
 
 
 @SOLVERS
-def test_tol_of_zero_stops_at_rounding(rng, solver):
+def test_tol_of_zero_stops_at_rounding(route, rng, solver):
     X, y = table(rng, 100, 20)
     check_fit(solver(X, y, 0.5, tol=0), X, y, tol=1e-13)
 
@@ -112,7 +112,7 @@ def test_lam_max_has_a_closed_form(rng):
 
 
 @pytest.mark.parametrize("shape", [(150, 10), (30, 200)])
-def test_path_matches_single_fits(backend, rng, shape):
+def test_path_matches_single_fits(route, backend, rng, shape):
     X, y = table(rng, *shape)
     path = tw.logistic_l1_path(backend.array(X), backend.array(y), n_lams=8, fit_intercept=True)
     coef, intercept = backend.numpy(path.coef), backend.numpy(path.intercept)

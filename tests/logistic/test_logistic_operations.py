@@ -84,6 +84,6 @@ def test_a_step_past_the_minimum_is_shortened(longest, length):
     labels, ones = Labels(np.array([1.0, -1]), None, HOST), np.ones(2)
     start = labels.evaluate(-2 * ones, length * ones, 0.0)  # the minimum is at z = 0
     line = Line(length * ones, start.descent, 0.0, 0.0, longest)
-    t, rows = search(labels, start, line, 1.0, start.loss)
+    t, rows = search(labels, start, line, start.loss)
     assert 0 < t < 1
     assert abs(rows.z[0]) < 1.5

@@ -116,13 +116,13 @@ def test_under_a_sampled_hessian(rng):
     )
 
 
-def test_from_a_start_where_the_rows_have_no_loss(rng):
+def test_from_a_start_where_the_rows_have_no_loss(route, rng):
     X, y = with_pure_category(rng, 200, [0, 1])
     separable(tw.logistic_l2, X, y, 0, init=[1.5, -1, 0.7, 1e4, 0])
 
 
 @SOLVERS
-def test_only_free_columns_count(rng, solver):
+def test_only_free_columns_count(route, rng, solver):
     X, y = with_pure_category(rng, 200, [0, 1])
     options = {"penalty_weights": np.array([0, 0, 0, 1, 0.0])}
     check_fit(solver(X, y, 0.1, **options), X, y, **options)
@@ -138,7 +138,7 @@ def test_a_row_of_zero_weight_does_not_prevent_it():
     separable(tw.logistic_l2, X, y, 0, sample_weight=[1, 1, 1, 0])
 
 
-def test_paths(rng):
+def test_paths(route, rng):
     X, y = with_pure_category(rng, 100, [0, 1])
     assert separable(tw.logistic_l1_path, X, y, [1.0, 0.0]).gap[0] < 1e-6
     separable(tw.logistic_l1_path, X, y, n_lams=5, penalty_weights=[1, 1, 1, 0, 1])

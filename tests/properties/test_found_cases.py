@@ -20,7 +20,7 @@ def test_a_constant_sparse_column_gets_no_coefficient(rng):
         np.testing.assert_allclose(fit.coef, tw.ols(X, y, **options).coef, rtol=1e-9)
 
 
-def test_a_wide_ridge_logistic_fit_with_several_columns_of_timestamps(rng):
+def test_a_wide_ridge_logistic_fit_with_several_columns_of_timestamps(single_steps, rng):
     X, y = table(rng, 8, 60)
     X[:, 3:8] += 1.7e9
     fit = tw.logistic_l2(X, y, 0.1)

@@ -15,6 +15,7 @@ from verdicts import STORES, Verdict, solve
 
 import thalweg as tw
 from thalweg._methods import costs
+from thalweg._methods.logistic import small_set
 
 every_solver = pytest.mark.parametrize("solver", SOLVERS)
 CONTROLS = [{}, {}, {}, {"max_iter": 1}, {"max_iter": 3}, {"tol": 1e-3}, {"tol": 1e-12}]
@@ -57,7 +58,10 @@ def test_the_dual_point_proves_the_gap(backend, tally, solver, data, controls, w
     recipe = data.draw(recipes(solver))
     recipe = replace(recipe, seed=(*recipe.seed, *backend.name.encode()))  # its own problems
     case, start = recipe.case(), {"init": np.cos(np.arange(recipe.shape[1]))} if warm else {}
-    fit = solve(case, backend, **controls, **start)
+    with pytest.MonkeyPatch.context() as patch:
+        if recipe.seed[0] % 2:  # the steps of a large logistic fit
+            patch.setattr(small_set, "MAX_ENTRIES", 0)
+        fit = solve(case, backend, **controls, **start)
     judged(recipe, case, fit, controls, tally)
     agree(case, fit, solve(case, tol=1e-12))
 
@@ -103,6 +107,7 @@ def test_the_methods_for_large_problems_are_as_honest(tally, solver, data, store
     case = recipe.case()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(costs, "GRAM_BYTES", 0)
+        patch.setattr(small_set, "MAX_ENTRIES", 0)
         fit = solve(case, store=store, max_iter=30)
     judged(recipe, case, fit, {"max_iter": 30}, tally)
     agree(case, fit, solve(case))

@@ -3,11 +3,24 @@
 import numpy as np
 
 cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
+from libc.math cimport NAN, copysign, fabs, isnan, sqrt
+from libc.string cimport memset
 
-from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.dense_view cimport View, doubles, view
 from thalweg._kernels.elementary cimport exp_minus_abs, log1p, log_of_sum
+from thalweg._kernels.short cimport new_vector
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport ceil_div, dot
+from thalweg._kernels.vectors cimport (
+    TILE_COLUMNS,
+    TILE_ROWS,
+    aligned,
+    axpy,
+    ceil_div,
+    dot,
+    dot_tile,
+    padded,
+)
 
 cnp.import_array()
 
@@ -15,7 +28,14 @@ cdef enum:
     # Rows whose intermediate values stay in the first-level cache, and rows in one task.
     BLOCK = 256
     TASK = 4096
-    SUMS = 5
+
+cdef enum:  # the sums over the rows, in the order of `Rows`
+    LOSS
+    RESIDUAL
+    CURVATURE
+    DESCENT
+    BEND
+    SUMS
 
 cdef double NANOSECONDS_PER_ROW = 3
 cdef double ONES[BLOCK]
@@ -62,13 +82,13 @@ cdef void evaluate_block(Job* job, Py_ssize_t top, Py_ssize_t n, double* sums) n
         h[i] = s[i] * e * larger * larger
     for i in range(n):
         terms[i] = log1p(terms[i]) - (0 if y[i] * z[i] > 0 else y[i] * z[i])
-    sums[0] += dot(terms, s, n)
-    sums[1] += dot(r, ONES, n)
-    sums[2] += dot(h, ONES, n)
-    sums[3] += dot(r, direction, n)
+    sums[LOSS] += dot(terms, s, n)
+    sums[RESIDUAL] += dot(r, ONES, n)
+    sums[CURVATURE] += dot(h, ONES, n)
+    sums[DESCENT] += dot(r, direction, n)
     for i in range(n):
         terms[i] = h[i] * direction[i]
-    sums[4] += dot(terms, direction, n)
+    sums[BEND] += dot(terms, direction, n)
 
 
 cdef void evaluate_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
@@ -87,7 +107,7 @@ def evaluate(
     job.n, job.y, job.weights = cnp.PyArray_SIZE(y), doubles(y), doubles(weights)
     job.start, job.direction, job.t = doubles(start), doubles(direction), t
     cdef Py_ssize_t tasks = ceil_div(job.n, TASK)
-    z, residual, curvature = np.empty(job.n), np.empty(job.n), np.empty(job.n)
+    z, residual, curvature = new_vector(job.n), new_vector(job.n), new_vector(job.n)
     sums = np.zeros((tasks, SUMS))
     job.z, job.residual, job.curvature = doubles(z), doubles(residual), doubles(curvature)
     job.sums = doubles(sums)
@@ -128,3 +148,6 @@ def entropy(cnp.ndarray y, cnp.ndarray weights, cnp.ndarray u, double factor):
     with nogil:
         run(entropy_task, &job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
     return job.sums[0] if tasks == 1 else float(sums.sum())
+
+
+include "logistic_newton.pxi"

@@ -16,9 +16,12 @@ from .._driver.monitor import Callback
 from .._driver.units import Units
 from .._methods import exact
 from .._methods.logistic.curvature import factor_passes
-from .._methods.logistic.dual import Certificate, Penalty, examine
+from .._methods.logistic.dual import MIN_TOL, Certificate, Penalty, examine, row_gap
 from .._methods.logistic.dual_ascent import ascend
 from .._methods.logistic.newton import LogisticNewton
+from .._methods.logistic.position import Position
+from .._methods.logistic.separability import Separation
+from .._methods.logistic.trail import Solution, extrapolate
 from .._methods.rounding import EPS
 from .._results import Fit
 from .._typing import Array, Floats
@@ -31,8 +34,8 @@ SWEEP_PASSES = 30
 TALL = 20
 # Terms of X @ coef that are typically this large would cost the objective too many digits.
 CANCELLATION = 1e4
-# When lam falls by this factor, a path's next start is worth the two passes that predict it.
-LONG_STEP = 2
+# An error in the intercept costs about its square, which is negligible below this.
+HARMLESS_ERROR = math.sqrt(EPS) / 64
 
 SEPARABLE = (
     "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
@@ -42,6 +45,11 @@ UNDECIDED = (
     "The classes may be separable by unpenalised columns, which are too many and too nearly "
     "collinear to tell; give them a penalty."
 )
+CAUSES = {
+    Separation.UNDECIDED: UNDECIDED,
+    Separation.SOME_ROWS: SEPARABLE,
+    Separation.ALL_ROWS: SEPARABLE,
+}
 
 
 def logistic_l2(
@@ -237,6 +245,8 @@ def _builder(l1: bool, fit_intercept: Any, penalty_weights: Any) -> partial["Sca
 
 
 class ScaledLogistic:
+    """Either problem in the solver's units, and the choice of method for it."""
+
     _certificate: Certificate
     _penalty: Penalty
 
@@ -254,29 +264,28 @@ class ScaledLogistic:
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
         self._units = Units(data, centre=fit_intercept, with_gram=False)
         self._X, self._l1, self._design = data.X, l1, self._units.survey.design
-        labels = Labels(data.y, self._design.weights, data.X.space)
-        self._newton = LogisticNewton(self._units.survey, labels, tol)
+        self._at = Position(self._units.survey, Labels(data.y, self._design.weights, data.X.space))
+        self._newton, self._tol = LogisticNewton(self._at), max(tol, MIN_TOL)
         self._factors, self._empty = factors, self._design.norms == 0
         self._free = (factors == 0) & ~self._empty
-        self._fitted_free = self._swept = self._started = False
-        self._trail: list[tuple[float, Floats, float]] = []  # lam, coef and offset of past solves
-        self._lam, self._steps = 0.0, 0
+        self._fitted_free = self._swept = self._has_init = False
+        self._trail: list[Solution] = []  # the last two of a path
+        self._lam: float | None = None  # of the last solve
+        self._steps = 0  # its iterations
 
     @property
     def method(self) -> str:
-        steps = "proximal Newton" if self._l1 else "Newton"
-        sampled = "sampled " if self._newton.curvature.sampled else ""
         names = ["dual coordinate ascent"] if self._swept else []
-        if len(self._newton.set.columns) or not names:
-            names.append(f"{sampled}{steps}, {self._newton.curvature.method}")
+        if self._newton.started or not names:
+            names.append(self._newton.method("proximal Newton" if self._l1 else "Newton"))
         return f"{', then '.join(names)} ({self._X.name})"
 
     def lam_max(self) -> float:
         self._fit_free()
-        newton = self._newton
-        if newton.separated:
+        if self._newton.separation is Separation.ALL_ROWS:
             return 0.0
-        dual = newton.dual = examine(self._design, newton.labels, newton.dual.u)
+        # The bound on its rounding also lets this dual point prove the top of a path.
+        dual = self._at.dual = examine(self._design, self._at.labels, self._at.dual.u)
         pull = np.abs(dual.correlation)
         real = (pull > dual.error) & ~self._free & ~self._empty
         tops = pull[real] * self._units.columns[real] / self._factors[real]
@@ -285,99 +294,85 @@ class ScaledLogistic:
     def start(self, coef: Floats | None, lam: float) -> None:
         if lam > 0:
             self._fit_free()
-        if coef is not None and not self._newton.separable:
+        if coef is not None and not self._newton.separation.found:
             penalty = self._penalty_at(lam)
-            self._newton.start_from(
-                np.where((penalty.l1 < np.inf) & ~self._empty, coef / self._units.coef, 0), penalty
-            )
-            self._started = True
+            movable = (penalty.l1 < np.inf) & ~self._empty
+            self._at.start_from(np.where(movable, coef / self._units.coef, 0), penalty)
+            self._has_init = True
 
     def _fit_free(self) -> None:
         """Fit the free columns alone, which shows whether they separate the classes.
 
         It also keeps the others at exactly zero from lam_max up.
         """
-        if self._fitted_free or not self._free.any():
+        if self._fitted_free or not HOST.any(self._free):
             return
-        self._fitted_free, certifier = True, self._newton.certifier
-        tol, certifier.tol = certifier.tol, min(certifier.tol, FREE_TOL)
-        zeros = np.zeros(len(self._free))
-        for _ in self._newton.iterate(Penalty(np.where(self._free, 0, np.inf), zeros, True)):
+        self._fitted_free = True
+        alone = Penalty(np.where(self._free, 0, np.inf), np.zeros(len(self._free)), True)
+        for _ in self._newton.iterate(alone, min(self._tol, FREE_TOL)):
             pass
-        certifier.tol = tol
 
     def iterate(self, lam: float) -> Iterator[Step]:
-        self._penalty = self._penalty_at(lam)
-        newton, unit = self._newton, self._units.weight
-        self._extrapolate(lam)
+        self._penalty, at, unit = self._penalty_at(lam), self._at, self._units.weight
+        if self._lam is not None:
+            self._trail = [*self._trail[-1:], Solution(self._lam, at.coef.copy(), at.offset)]
+        if len(self._trail) == 2 and self._steps > 1 and not self._newton.separation.found:
+            extrapolate(at, self._trail[0], self._trail[1], lam, self._penalty)
+        self._lam, self._steps = lam, 0
         for certificate in self._certificates(self._penalty):
             self._certificate, self._steps = certificate, self._steps + 1
-            objective, gap, converged = certificate[:3]
-            cause = SEPARABLE if newton.separable else UNDECIDED if newton.undecided else None
-            yield Step(objective * unit, gap * unit, converged and cause is None, cause)
-
-    def _extrapolate(self, lam: float) -> None:
-        """Follow the last two solutions. Near separation, a path is a straight line in log lam."""
-        newton, steps, self._steps = self._newton, self._steps, 0
-        if steps:
-            self._trail = [*self._trail[-1:], (self._lam, newton.coef.copy(), newton.offset)]
-        self._lam = lam
-        if steps < 2 or len(self._trail) < 2 or newton.separable:
-            return
-        (first, v, a), (second, w, b) = self._trail
-        if first > second >= LONG_STEP * lam > 0:
-            t = math.log(second / lam) / math.log(first / second)
-            coef = w + t * (w - v)
-            if self._l1:  # columns leave at zero
-                coef[(coef * w <= 0) & ~self._free] = 0
-            if newton.jump(coef, b + t * (b - a), self._penalty):
-                newton.observe(None)
+            cause = CAUSES.get(self._newton.separation)
+            converged = certificate.converged and cause is None
+            yield Step(certificate.objective * unit, certificate.gap * unit, converged, cause)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
-        newton, X = self._newton, self._design.matrix
-        if newton.separated:
-            yield newton.certify(penalty)  # the loss tends to zero with no help from the others
+        if self._newton.separation is Separation.ALL_ROWS:
+            # The loss tends to zero with no help from the penalised columns.
+            yield self._at.certify(penalty, self._tol)
             return
-        costly = X.gram_passes + factor_passes(X) > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
-        if costly and not (self._l1 or self._started or penalty.free.any()):
-            for certificate in ascend(newton, penalty):
+        if not (self._l1 or self._has_init) and self._sweeps_pay() and not penalty.free.any():
+            for certificate in ascend(self._at, penalty, self._tol):
                 self._swept = True
                 yield certificate
                 if certificate.converged:
                     return
-        yield from newton.iterate(penalty)
+        yield from self._newton.iterate(penalty, self._tol)
+
+    def _sweeps_pay(self) -> bool:
+        X = self._design.matrix
+        return X.gram_passes + factor_passes(X) > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
 
     def point(self) -> Point:
         """The latest iterate. What rounding it costs is added to its objective and to its gap."""
-        newton, design = self._newton, self._design
-        columns = np.flatnonzero(newton.coef)
-        unrounded = newton.coef[columns]
+        at, design = self._at, self._design
+        columns = np.flatnonzero(at.coef)
+        unrounded = at.coef[columns]
         coef, w = self._units.rounded(unrounded, columns)
         # Moving the intercept with the mean of the rounding takes back most of its cost.
         intercept, error, change = 0.0, 0.0, w - unrounded
         if design.mean is not None:
-            offset = newton.offset - HOST.dot(design.mean[columns], change)
+            offset = at.offset - HOST.dot(design.mean[columns], change)
             intercept, error = self._units.unshifted([offset], w, columns, 1.0)
-            error += newton.offset - offset
-        objective, gap, rows = self._certificate.objective, self._certificate.gap, newton.rows
-        if change.any() or abs(error) > math.sqrt(EPS) / 64:
+            error += at.offset - offset
+        objective, gap, rows = self._certificate.objective, self._certificate.gap, at.rows
+        if HOST.any(change) or abs(error) > HARMLESS_ERROR:
             rounded = np.zeros(len(coef))
             rounded[columns] = w
-            direction = newton.labels.counted(design.matrix.matvec(rounded - newton.coef)) - error
-            rows = newton.labels.evaluate(rows.z, direction, 1.0)
+            direction = at.labels.counted(design.matrix.matvec(rounded - at.coef)) - error
+            rows = at.labels.evaluate(rows.z, direction, 1.0)
             cost = rows.loss + self._penalty.value(rounded) - objective
             objective, gap = objective + cost, abs(gap + cost)
-        if (np.abs(w) * design.reach[columns] > CANCELLATION * math.sqrt(design.total)).any():
+        if HOST.any(np.abs(w) * design.reach[columns] > CANCELLATION * math.sqrt(design.total)):
             true = self._exact_rows(coef.astype(np.float64), intercept)
             objective += true.loss - rows.loss
             # The rounding of z moves the dual value with the objective, so little reaches the gap.
-            u, factor, row_gap = newton.dual.u, self._certificate.factor, newton.certifier.row_gap
-            gap += max(row_gap(true, u, factor) - row_gap(rows, u, factor), 0)
+            dual = at.dual.u, self._certificate.factor
+            gap += max(row_gap(at.labels, true, *dual) - row_gap(at.labels, rows, *dual), 0)
         return Point(coef, intercept, objective * self._units.weight, gap * self._units.weight)
 
     def _exact_rows(self, coef: Floats, intercept: float) -> Rows:
         """The loss at the caller's coefficients, where the terms of some columns cancel."""
-        X, design, labels = self._X, self._design, self._newton.labels
+        X, design, labels = self._X, self._design, self._at.labels
         typical = design.reach / math.sqrt(design.total) + np.abs(design.matrix.shift)
         large = np.abs(coef) * self._units.columns * typical > CANCELLATION
         zeros, columns = X.space.xp.zeros_like(labels.y), np.flatnonzero(large)
@@ -388,15 +383,14 @@ class ScaledLogistic:
     def dual(self) -> Array | None:
         if math.isnan(self._certificate.gap):
             return None
-        u = self._newton.dual.u * (self._certificate.factor * self._units.weight)
-        return u
+        return self._at.dual.u * (self._certificate.factor * self._units.weight)
 
     def _penalty_at(self, lam: float) -> Penalty:
         units, zeros = self._units.columns, np.zeros(len(self._factors))
         size = np.where(self._free, 0, self._factors * (lam / self._units.weight)) / units
         size = size if self._l1 else size / units
         held = ~(size < np.inf)  # NaN too, which is an infinite factor at lam = 0
-        if self._l1 and size[~held].any():
+        if self._l1 and HOST.any(size[~held]):
             return Penalty(np.where(held | self._empty, np.inf, size), zeros, False)
         held |= self._empty & (size == 0)
         return Penalty(np.where(held, np.inf, 0), np.where(held, 0, size), True)

@@ -20,6 +20,8 @@ from ..rounding import EPS, ROUNDING_SHARE
 
 # The rounding of the sums over the rows, relative to the objective. It is added to each gap.
 ROUNDING = 16 * EPS
+# A smaller `tol` could not be proved.
+MIN_TOL = 4 * ROUNDING
 # A share that a step has cut to this part of itself is only what cancellation left of zero.
 CANCELLED = 1e-6
 
@@ -80,21 +82,22 @@ def examine(design: Design, labels: Labels, u: Array) -> Dual:
     return Dual(u, moments.products, design.noise * math.sqrt(total) * np.sqrt(moments.squares))
 
 
+def row_gap(labels: Labels, rows: Rows, u: Array, factor: float = 1.0) -> float:
+    """The first part of the gap at factor * u, which needs no pass over X."""
+    linear = labels.space.later(labels.space.dot, u, rows.z)
+    entropy = labels.entropy(u, factor)
+    return max(rows.loss + factor * linear() - entropy, 0.0)
+
+
 class Certifier:
     """Measures points of one problem against dual points."""
 
-    def __init__(self, design: Design, labels: Labels, tol: float) -> None:
-        self._design, self._labels = design, labels
-        self._norms = np.where(design.norms > 0, design.norms, 1)
-        self.tol = max(tol, 4 * ROUNDING)
+    def __init__(self, design: Design, labels: Labels) -> None:
+        self._labels, self._norms = labels, np.where(design.norms > 0, design.norms, 1)
 
-    def row_gap(self, rows: Rows, u: Array, factor: float = 1.0) -> float:
-        """The first part of the gap, which needs no pass over X."""
-        linear = self._labels.space.later(self._labels.space.dot, u, rows.z)
-        entropy = self._labels.entropy(u, factor)
-        return max(rows.loss + factor * linear() - entropy, 0.0)
-
-    def certify(self, coef: Floats, rows: Rows, dual: Dual, penalty: Penalty) -> Certificate:
+    def certify(
+        self, coef: Floats, rows: Rows, dual: Dual, penalty: Penalty, tol: float
+    ) -> Certificate:
         """The gap at `dual`, shrunk until it is feasible."""
         if penalty.smooth:
             factor, value, level, scores = 1.0, penalty.value(coef), 1.0, None
@@ -102,14 +105,14 @@ class Certifier:
                 coef, dual.correlation, penalty.l1, penalty.ridge, self._norms, dual.error
             )
         else:
-            share = ROUNDING_SHARE * self.tol
+            share = ROUNDING_SHARE * tol
             factor, value, gap, violation, level, scores = _kernels.optimality.review(
                 coef, dual.correlation, penalty.l1, self._norms, dual.error, 1.0, share, False
             )
         objective = rows.loss + value
         if factor and gap < objective:
-            gap += self.row_gap(rows, dual.u, factor) + ROUNDING * objective
+            gap += row_gap(self._labels, rows, dual.u, factor) + ROUNDING * objective
         if not (factor and gap < objective):
             factor, gap = 0.0, objective  # zero is always feasible
-        converged = gap <= self.tol * objective and factor > 0
+        converged = gap <= tol * objective and factor > 0
         return Certificate(objective, gap, converged, factor, violation, level, scores)

@@ -14,7 +14,7 @@ from ... import _kernels
 from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
 from .dual import Certificate, Penalty, admissible
-from .newton import LogisticNewton
+from .position import Position
 
 # The rate depends on a typical row's squares over the ridge. Above this, Newton's method wins.
 MAX_STIFFNESS = 300
@@ -33,22 +33,22 @@ INTERCEPT_SHARE = 0.1
 FIRST_LOGIT = -2.0
 
 
-def ascend(newton: LogisticNewton, penalty: Penalty) -> Iterator[Certificate]:
-    """Move `newton` from its first point, with a certificate now and then. There may be none."""
-    design, labels = newton.design, newton.labels
+def ascend(at: Position, penalty: Penalty, tol: float) -> Iterator[Certificate]:
+    """Move a position from zero, with a certificate now and then. There may be none."""
+    design, labels = at.design, at.labels
     n, p = design.matrix.shape
     inverse = np.where(penalty.l1 == 0, 1 / penalty.ridge, 0)
     stiffness = HOST.dot(inverse, design.reach**2) / n
     lines = design.matrix.sparse_rows() if 0 < stiffness < MAX_STIFFNESS else None
     if lines is None:
         return
-    centre = design.mean is not None
     inverse = inverse[:1] if (inverse == inverse[0]).all() else inverse
-    give = INTERCEPT_SHARE * stiffness * n / design.total if centre else 0.0
-    state, w, offset = np.repeat([[0], [FIRST_LOGIT], [-1]], n, axis=1), np.zeros(p), newton.offset
+    give = INTERCEPT_SHARE * stiffness * n / design.total if at.centre else 0.0
+    state = np.repeat([[0], [FIRST_LOGIT], [-1]], n, axis=1)  # shares, logits and unknown reach
+    w, offset = np.zeros(p), at.offset
     shuffle = np.random.default_rng(0).permutation
-    signed, tol = weighted(labels.y, labels.weights), newton.certifier.tol
-    last, estimate, excess = newton.rows.loss, math.inf, 0.0
+    signed = weighted(labels.y, labels.weights)
+    last, estimate, excess = at.rows.loss, math.inf, 0.0
     ceiling = last
     for sweeps in count(1):
         before, offset = estimate, offset + give * excess
@@ -64,9 +64,9 @@ def ascend(newton: LogisticNewton, penalty: Penalty) -> Iterator[Certificate]:
         close = not likely > tol * ceiling  # which spares most sweeps the dual value
         close = close and not likely > tol * (labels.entropy(u, 1) - penalty.value(w))
         if close or slow or sweeps % ROUND == 0:
-            newton.jump(w.copy(), offset, penalty)
-            newton.observe(admissible(labels, u, u, centre), with_error=False)
-            current = newton.certify(penalty)
+            at.jump(w.copy(), offset, penalty)
+            at.observe(admissible(labels, u, u, at.centre))
+            current = at.certify(penalty, tol)
             yield current
             if current.converged or slow or not current.gap < last:
                 return

@@ -13,6 +13,9 @@ FLAT = 0.1
 SUFFICIENT = 1e-3
 # A step that cannot go past 1 need not be flat if it gains this share. A quadratic's best is 1/2.
 AMPLE = 0.35
+# Curvature falls along a step that goes well, so the best length is often above 1.
+LONGEST = 4.0
+# Trials shrink ever faster, so these reach a length of about 1e-90.
 MAX_TRIALS = 24
 
 
@@ -24,13 +27,13 @@ class Line(NamedTuple):
     longest: float  #: the greatest length allowed. It is 1 if the step ends on new zeros.
 
 
-def search(labels: Labels, start: Rows, line: Line, t: float, scale: float) -> tuple[float, Rows]:
-    """A length near the minimum, by safeguarded Newton steps from t, and the rows there.
+def search(labels: Labels, start: Rows, line: Line, scale: float) -> tuple[float, Rows]:
+    """A length near the minimum, by safeguarded Newton steps from 1, and the rows there.
 
     Slopes guide it, since they keep their digits when the objective, of size `scale`, cannot show
     the gain. The length is 0 if nothing goes downhill.
     """
-    low, high, best = 0.0, math.inf, (0.0, start)
+    t, low, high, best = 1.0, 0.0, math.inf, (0.0, start)
     for trial in range(MAX_TRIALS):
         rows = labels.evaluate(start.z, line.direction, t)
         change = rows.loss - start.loss + t * (line.slope + t * line.bend / 2)

@@ -7,16 +7,18 @@ which is nearly always empty, and otherwise small enough for a linear program.
 """
 
 from collections.abc import Iterator
+from enum import Enum, auto
 
 import numpy as np
 
 from ... import _kernels
-from ..._backends.labels import Labels, Rows
+from ..._backends.labels import Labels
 from ..._backends.matrices import Matrix
 from ..._typing import Array, Floats
 from ..design import Design
 from ..lasso.working_set import WorkingSet
 from .cone import REAL_CHANGE, has_direction
+from .position import Position
 
 # A Cholesky pivot below this share of its diagonal may be a rounded zero, after other small ones.
 DOUBTFUL_PIVOT = 1e-6
@@ -26,13 +28,25 @@ NULL_SINGULAR_VALUE = 1e-13
 ROWS_PER_UNKNOWN = 20
 
 
-def separable(
-    working_set: WorkingSet, labels: Labels, rows: Rows, coef: Floats, excess: float
-) -> bool | None:
-    """Whether the set's columns separate any rows, at a point within `excess` of the infimum.
+class Separation(Enum):
+    NONE = auto()
+    UNDECIDED = auto()
+    SOME_ROWS = auto()
+    ALL_ROWS = auto()
 
-    None if that could not be decided.
-    """
+    @property
+    def found(self) -> bool:
+        return self in (Separation.SOME_ROWS, Separation.ALL_ROWS)
+
+
+def examine_separation(working_set: WorkingSet, at: Position, excess: float) -> Separation:
+    """Whether the set's columns separate any rows, from a point within `excess` of the infimum."""
+    verdicts = {True: Separation.SOME_ROWS, False: Separation.NONE, None: Separation.UNDECIDED}
+    return verdicts[_separable(working_set, at, excess)]
+
+
+def _separable(working_set: WorkingSet, at: Position, excess: float) -> bool | None:
+    labels, rows, coef = at.labels, at.rows, at.coef[working_set.columns]
     xp, model = labels.space.xp, working_set.block
     margins, counted = labels.y * rows.z, labels.counted(xp.ones_like(rows.z))
     # A row's loss is at least the size of its residual.
