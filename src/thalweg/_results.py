@@ -85,7 +85,7 @@ class Fit:
         """For a logistic fit, the probability of the label 1, in the shape of `predict`."""
         if not self.problem.startswith("logistic"):
             raise TypeError(f"predict_proba needs a logistic fit, but this is from {self.problem}")
-        return sigmoid(self.predict(X))
+        return affine(X, self.coef, self.intercept, self.feature_names, sigmoid)
 
     def summary(self) -> str:
         """A table of the non-zero coefficients by name. Of many solutions, six are shown."""
@@ -135,12 +135,14 @@ def host_rows(coef: Array, intercept: Any) -> tuple[Floats, Floats]:
     return np.ascontiguousarray(coefs, dtype=np.float64), intercepts.astype(np.float64)
 
 
-def affine(X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = None) -> Array:
-    """X @ coef + intercept, where `coef` lives. A frame must have the columns in `names`."""
+def affine(
+    X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = None, link: Any = None
+) -> Array:
+    """link(X @ coef + intercept), where `coef` lives. A frame must have the columns in `names`."""
     home = space_of(coef) or HOST
     if is_dask(X) and home.is_numpy:
         frames.check_as_fitted("columns", frames.column_names(X), names)
-        return blocks().map_rows(partial(affine, coef=coef, intercept=intercept), X)
+        return blocks().map_rows(partial(affine, coef=coef, intercept=intercept, link=link), X)
     with home.activate(), np.errstate(all="ignore"):
         matrix = _inputs.prediction_matrix(X, coef, names)
         xp = matrix.space.xp
@@ -148,7 +150,8 @@ def affine(X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = 
         z = matrix.matmat(coefs).T + matrix.space.asarray(intercepts)
         if matrix.single and coef.dtype == home.xp.float32:
             z = xp.astype(z, xp.float32)
-        return home.asarray(z if coef.ndim == 2 else z[:, 0])
+        z = home.asarray(z if coef.ndim == 2 else z[:, 0])
+        return z if link is None else link(z)
 
 
 def sigmoid(z: Array) -> Array:

@@ -214,3 +214,24 @@ def test_losses_with_unlike_chunks(rng):
         tw.losses.mse(unknown, da.from_array(p, 4))
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         tw.losses.mse(unknown, da.from_array(p, ((9, 1),))).compute()
+    with pytest.raises(ValueError, match="chunks are declared wrongly"):
+        tw.losses.mse_and_grad(0, from_blocks([y[:1], y[1:]].__getitem__, [5, 3]))[1].compute()
+
+
+def test_shape_errors_of_a_loss_show_unknown_lengths(rng):
+    p = Counted(rng.normal(size=(8, 3)), known=False).array
+    with pytest.raises(ValueError, match=r"y_true has shape \(nan,\) and y_pred .* \(nan, 3\)"):
+        tw.losses.mse(p[:, 0], p)
+    with pytest.raises(ValueError, match=r"w has shape \(nan, 2\), but the terms .* \(nan, 3\)"):
+        tw.losses.mse(p, p, w=p[:, :2])
+
+
+@pytest.mark.parametrize("rows", [(), (2,)])
+def test_quantile_huber_with_last_axes_of_unknown_length(rng, rows):
+    y, p, levels = rng.normal(size=(11, *rows)), rng.normal(size=(5, *rows)), rng.random(5)
+    lazy = Counted(y, known=False).array.T, Counted(p, known=False).array.T
+    expected = tw.losses.quantile_huber_and_grad(y.T, p.T, levels)
+    for given in (levels.tolist(), Counted(levels, known=False).array):
+        results = dask.compute(*tw.losses.quantile_huber_and_grad(*lazy, given))
+        for actual, wanted in zip(results, expected, strict=True):
+            assert_allclose(actual, wanted, rtol=1e-13, strict=True)

@@ -138,7 +138,10 @@ def test_rows_stay_paired_after_a_sort(client, rng, tmp_path):
     dd.from_pandas(frame, npartitions=6).to_parquet(tmp_path)
     table = dd.read_parquet(tmp_path).sort_values("key")
     expected = tw.ols(frame[columns], frame["y"]).objective
-    assert tw.ols(table[columns], table["y"]).objective == pytest.approx(expected)
+    fit = tw.ols(table[columns], table["y"])
+    assert fit.objective == pytest.approx(expected)
+    loss = tw.losses.mse(table["y"], fit.predict(table[columns]), reduction="sum")
+    assert loss.compute() == pytest.approx(expected)
     with pytest.raises(ValueError, match="X and y were joined or sorted apart"):
         tw.ols(table[columns].values, table["y"].values)
     with pytest.raises(ValueError, match="y_true and y_pred were joined or sorted apart"):

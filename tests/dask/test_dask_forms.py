@@ -3,16 +3,19 @@
 from decimal import Decimal
 
 import dask
+import dask.array as da
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from dask_cases import assert_same_fit, table
+from dask_cases import assert_same_fit, from_blocks, table
 from numpy.testing import assert_allclose
 
 import thalweg as tw
 
 COLUMNS = ["a", "b", "c"]
+KEYS = pd.DataFrame({"key": range(200)})
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +37,7 @@ def stored(frame, tmp_path):
 
 
 def joined(lazy):
-    return lazy.merge(dd.from_pandas(pd.DataFrame({"key": range(200)}), npartitions=2), on="key")
+    return lazy.merge(dd.from_pandas(KEYS, npartitions=2), on="key")
 
 
 @pytest.mark.parametrize(
@@ -56,6 +59,99 @@ def test_arrays_from_a_shuffle_on_disk_are_refused(stored):
     lazy = stored.shuffle("key")
     with pytest.raises(ValueError, match="X comes from a shuffle on disk"):
         tw.ols(lazy[COLUMNS].values, lazy["y"].values)
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        lambda t: t.merge(dd.from_pandas(KEYS, 2), on="key", broadcast=False),
+        lambda t: t.merge(dd.from_pandas(KEYS, 2), on="key", broadcast=True),
+        lambda t: dd.from_pandas(KEYS, 1).merge(t, on="key"),
+        lambda t: t.sort_values("key"),
+    ],
+    ids=["hash join", "broadcast join", "small left side", "sort"],
+)
+def test_arrays_that_were_reordered_apart_are_refused(stored, reorder):
+    with dask.config.set({"dataframe.shuffle.method": "tasks"}):
+        lazy = reorder(stored)
+        X, y = lazy[COLUMNS].values, lazy["y"].values
+    with pytest.raises(ValueError, match="X and y were joined or sorted apart"):
+        tw.ols(X, y)
+
+
+def test_a_join_of_only_one_argument_is_refused(stored):
+    with pytest.raises(ValueError, match="X and y were joined or sorted apart"):
+        tw.ols(joined(stored)[COLUMNS], stored["y"])
+
+
+def test_steps_that_leave_the_rows_in_order_are_accepted(frame, stored):
+    expected = tw.ols(frame[COLUMNS], frame["y"])
+    looked_up = stored.merge(KEYS, on="key")
+    assert_same_fit(tw.ols(looked_up[COLUMNS].values, looked_up["y"].values), expected)
+    zero = stored["key"].nunique() - frame["key"].nunique()  # which takes a shuffle
+    assert_same_fit(tw.ols(stored[COLUMNS] + zero, stored["y"]), expected)
+    X, y = (dd.from_pandas(frame[["y", *own]], 3).set_index("y", drop=False) for own in ("abc", ""))
+    assert_same_fit(tw.ols(X[COLUMNS], y["y"]), expected)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_a_loss_compares_indexes(frame, reduction):
+    y, a = (dd.from_pandas(frame[column], npartitions=3) for column in "ya")
+    results = dask.compute(*tw.losses.mse_and_grad(y, a, reduction=reduction))
+    expected = tw.losses.mse_and_grad(frame["y"], frame["a"], reduction=reduction)
+    for actual, wanted in zip(results, expected, strict=True):
+        assert_allclose(actual, wanted, rtol=1e-13)
+    for result in tw.losses.mse_and_grad(y, a.partitions[::-1], reduction=reduction):
+        with pytest.raises(ValueError, match="y_true and y_pred have the same labels in another"):
+            result.compute()
+
+
+def test_predictions_are_planned_with_their_table(frame, stored):
+    labels = frame["y"] > 3
+    fit, lazy = tw.logistic_l2(frame[COLUMNS], labels, 1.0), joined(stored).sort_values("key")
+    loss = tw.losses.logloss(lazy["y"] > 3, fit.predict_proba(lazy[COLUMNS]))
+    assert_allclose(loss.compute(), tw.losses.logloss(labels, fit.predict_proba(frame[COLUMNS])))
+
+
+def test_predictions_are_ordinary_arrays(frame):
+    fit, y = tw.ols(frame[COLUMNS], frame["y"]), da.from_array(frame["y"].to_numpy(), 400)
+    z, expected = fit.predict(dd.from_pandas(frame[COLUMNS], 2)), fit.predict(frame[COLUMNS])
+    assert_allclose(np.exp(z).compute(), np.exp(expected))
+    assert_allclose((y - z.compute_chunk_sizes()).compute(), frame["y"] - expected)
+    assert_allclose(tw.losses.mse(y, z).compute(), fit.objective / 900)
+    z = fit.predict(dd.from_pandas(frame[COLUMNS], 2))
+    z[z > 3] = 3
+    assert_allclose(tw.losses.mse(0, z).compute(), tw.losses.mse(0, np.minimum(expected, 3)))
+
+
+def test_a_loss_takes_lazy_scalars_and_lists(frame):
+    y, lazy = frame["y"], dd.from_pandas(frame["y"], npartitions=3)
+    loss = tw.losses.huber(lazy, lazy.mean(), w=frame["key"].tolist(), delta=lazy.std())
+    assert_allclose(loss.compute(), tw.losses.huber(y, y.mean(), frame["key"], y.std()))
+
+
+def test_blocks_that_are_wider_than_declared_are_not_rounded(rng):
+    X, y = table(rng, 300, 3)
+    X[:, 0] += 1e9
+    expected, target = tw.ols(X, y, fit_intercept=True), da.from_array(y, 100)
+    lazy = da.from_array(X, 100).map_blocks(np.copy, dtype=np.float32)
+    assert_same_fit(tw.ols(lazy, target, fit_intercept=True), expected)
+    loss, gradient = tw.losses.mse_and_grad(1e9 + 1, lazy[:, 0])
+    assert_allclose(loss.compute(), tw.losses.mse(1e9 + 1, X[:, 0]), rtol=1e-6)
+    assert gradient.compute().dtype == gradient.dtype == np.float32
+
+    C = np.stack([np.cov(part.T) for part in np.split(X, 10)])
+    lazy = da.from_array(C, 5).map_blocks(np.copy, dtype=np.float32)
+    assert_allclose(tw.ajd(lazy).unmixing, tw.ajd(C).unmixing, atol=1e-6, strict=True)
+
+
+def test_blocks_of_mixed_precision(rng):
+    X, y = table(rng, 300, 3)
+    parts, target = [X[:200].astype(np.float32), X[200:]], da.from_array(y, 100)
+    lazy = from_blocks(parts.__getitem__, [200, 100], [3])
+    assert_same_fit(tw.ols(lazy, target), tw.ols(np.concatenate(parts), y))
+    with pytest.raises(ValueError, match=r"X.blocks\[1\] has dtype float64, .* as float32"):
+        tw.ols(lazy.map_blocks(np.copy, dtype=np.float32), target)
 
 
 def test_categories_and_decimals_are_numbers(frame):

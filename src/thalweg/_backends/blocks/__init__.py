@@ -7,8 +7,9 @@ block, which reads its block of X at most once and leaves the new vectors on the
 
 from . import losses
 from .fused import replace, run_fused
-from .inputs import as_array, map_rows
+from .inputs import as_array
 from .matrix import as_matrix
+from .predictions import map_rows
 from .signals import BlockedSignals, as_samples
 from .space import BLOCKED, DASK
 from .stack import as_stack

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from ..._typing import Indices
 from .. import memory
-from .graph import Blocks, Each, Merge, Node, Reduction, eager
+from .graph import Blocks, Each, Node, Reduction, eager
+from .program import Merge
 
 EVERYTHING = slice(None)
 

@@ -9,23 +9,17 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from ..dispatch import generic_forced, use_backend
+from ..dispatch import generic_forced
+from .program import Merge, Program, Step, merge_partials, run_group, run_one
 from .scheduler import Graph, Key, Scheduler, listed, new_keys
 
 # The host merges up to this many partial results, of this size in all. Workers merge the rest,
 # this many at a time; that costs a further trip through the scheduler.
 MAX_PARTIALS, MAX_PARTIAL_BYTES, FAN_IN = 64, 2**25, 8
-
-# These give float64 if an argument is, so they may write over it.
-ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.absolute)
-
-#: Takes any of the partial results, in any order.
-Merge = Callable[[list[Any]], Any]
 
 
 class Each:
@@ -33,7 +27,7 @@ class Each:
 
     def __init__(self, values: Sequence[Any], graph: Graph | None = None, owner: Any = None):
         self.values, self.graph = values, graph or {}
-        self.owner = owner  # which keeps the futures behind the values alive
+        self.owner = owner  #: only for the blocks of X, whose futures it keeps alive
 
 
 class Bundle:
@@ -115,7 +109,7 @@ class Blocks:
         keys = partials = new_keys(plan.name, range(len(self._groups)))
         for g, (key, group) in enumerate(zip(keys, self._groups, strict=True)):
             inputs = (_argument(source, g, group) for source in plan.inputs)
-            graph[key] = Task(key, _run_group, program, len(kept), merges, *inputs)
+            graph[key] = Task(key, run_group, program, len(kept), merges, *inputs)
         if kept:  # the vectors must not travel with the partial results
             partials = new_keys("partial", range(len(keys)))
             for key, whole in zip(partials, keys, strict=True):
@@ -124,12 +118,12 @@ class Blocks:
             groups = [partials[i : i + FAN_IN] for i in range(0, len(partials), FAN_IN)]
             partials = new_keys("merge", range(len(groups)))
             for key, group in zip(partials, groups, strict=True):
-                graph[key] = Task(key, _merge, merges, *map(TaskRef, group))
+                graph[key] = Task(key, merge_partials, merges, *map(TaskRef, group))
         values, handles = self.scheduler.run(graph, partials, keys if kept else ())
         bundle = Bundle(handles)
         for node in kept:
             node.store(bundle)
-        for reduction, value in zip(wanted, _merge(merges, *values), strict=True):
+        for reduction, value in zip(wanted, merge_partials(merges, *values), strict=True):
             reduction.value = value
 
     def tasks(self, node: Node, blocks: Sequence[int]) -> tuple[Graph, list[Key]]:
@@ -143,7 +137,7 @@ class Blocks:
                 Task(None, getitem, own.results[g], j) if isinstance(own, Bundle) else own.values[i]
                 for own in plan.inputs
             )
-            graph[key] = Task(key, _run_one, program, *inputs)
+            graph[key] = Task(key, run_one, program, *inputs)
         return graph, keys
 
     def fetch(self, node: Node, blocks: Sequence[int]) -> list[Any]:
@@ -162,83 +156,13 @@ def _alive(references: Iterable[weakref.ref[Any]]) -> list[Any]:
     return [item for reference in references if (item := reference()) is not None]
 
 
-def _merge(merges: list[Merge], *partials: list[Any]) -> list[Any]:
-    """Each reduction. A block without rows has None to give."""
-    columns = (
-        [part for part in parts if part is not None] for parts in zip(*partials, strict=True)
-    )
-    with np.errstate(all="ignore"):
-        return [merge(own) if own else None for merge, own in zip(merges, columns, strict=True)]
-
-
-class _Step(NamedTuple):
-    slot: int
-    function: Callable[..., Any]
-    operands: list[int]
-
-
-class _Program(NamedTuple):
-    """What each block's task does. Constants, inputs and results all have a numbered slot."""
-
-    slots: list[Any]
-    inputs: list[int]
-    steps: list[_Step]
-    outputs: list[int]
-    generic: bool
-
-
-def _run_group(program: _Program, kept: int, merges: list[Merge], *inputs: list[Any]) -> Any:
-    """The merged partial results. If any outputs are `kept`, each block's come before them."""
-    stored, merged = [], [None] * len(merges)
-    for own in zip(*inputs, strict=False):
-        outputs = _run(program, *own)
-        stored.append(outputs[:kept])
-        merged = _merge(merges, merged, outputs[kept:])
-    return [*stored, merged] if kept else merged
-
-
-def _run_one(program: _Program, *inputs: Any) -> Any:
-    return _run(program, *inputs)[0]
-
-
-def _run(program: _Program, *inputs: Any) -> list[Any]:
-    slots = list(program.slots)
-    for slot, value in zip(program.inputs, inputs, strict=True):
-        slots[slot] = value
-    last_use = {slot: step.slot for step in program.steps for slot in step.operands}
-    last_use.update(dict.fromkeys(program.outputs, -1))
-    scratch = _scratch(program.steps)
-    with use_backend("array_api" if program.generic else "auto"), np.errstate(all="ignore"):
-        for slot, function, operands in program.steps:
-            spare = next((o for o in operands if o in scratch and last_use[o] == slot), None)
-            slots[slot] = _call(function, [slots[o] for o in operands], spare and slots[spare])
-            for operand in operands:
-                if last_use[operand] == slot:
-                    slots[operand] = None
-    return [slots[slot] for slot in program.outputs]
-
-
-def _scratch(steps: list[_Step]) -> set[int]:
-    """The results that are new arrays, and of which no step can have kept a view."""
-    fresh = {s.slot for s in steps if isinstance(s.function, np.ufunc) or s.function is np.where}
-    return fresh - {slot for step in steps if step.slot not in fresh for slot in step.operands}
-
-
-def _call(function: Any, values: list[Any], spare: Any) -> Any:
-    """Workers give freed memory back at once, so a new array costs more than the arithmetic."""
-    fits = isinstance(spare, np.ndarray) and spare.dtype == np.float64 and function in ARITHMETIC
-    if fits and all(np.shape(value) in ((), spare.shape) for value in values):
-        return function(*values, out=spare)
-    return function(*values)
-
-
 class _Plan:
     """The nodes behind some roots, each after its arguments."""
 
     def __init__(self) -> None:
         self._slots: list[Any] = []
         self.inputs: dict[Each | Bundle, int] = {}
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._nodes: dict[int, int] = {}  # by id, so as not to keep them alive
         self._new: list[weakref.ref[Node]] = []
         self._results: list[int] = []
@@ -272,11 +196,11 @@ class _Plan:
                 kept += left
         return kept
 
-    def program(self, kept: list[Node]) -> _Program:
+    def program(self, kept: list[Node]) -> Program:
         """One whose outputs are the values of `kept`, and then those of the roots."""
         outputs = [self._visit(node) for node in kept] + self._results
         inputs = list(self.inputs.values())
-        return _Program(self._slots, inputs, self._steps, outputs, generic_forced.get())
+        return Program(self._slots, inputs, self._steps, outputs, generic_forced.get())
 
     def _visit(self, root: Node) -> int:
         stack = [root]
@@ -289,7 +213,7 @@ class _Plan:
                 stack += reversed(needs)
             else:
                 operands = [self._operand(arg) for arg in node.args]
-                self._steps.append(_Step(slot := self._new_slot(), node.function, operands))
+                self._steps.append(Step(slot := self._new_slot(), node.function, operands))
                 self._nodes[id(node)] = slot
                 if not node.transient:
                     self._new.append(weakref.ref(node))

@@ -18,7 +18,7 @@ from ..matrices.array_api import PRODUCTS_PER_READ
 from .array import Blocked, Layout
 from .fused import operand, split_outputs
 from .graph import Each, Node, Reduction, eager
-from .inputs import Opened, open_rows
+from .opening import Opened, open_rows
 from .scheduler import new_keys
 from .space import BLOCKED
 
@@ -42,7 +42,7 @@ class BlockedMatrix(Matrix):
 
     def __init__(self, X: Opened) -> None:
         self.layout, self.shape, self.single = X.layout, X.shape, is_single(X, HOST)  # type: ignore[assignment]
-        self.node = Node(_as_matrix, X.args[0], X, transient=True)
+        self.node = Node(_as_matrix, X.name, X, transient=True)
         self.shift, self.streamed = np.zeros(X.shape[1]), not X.resident
         rows = sum(probe.length for probe in X.probes)
         self._sparse = any(probe.sparse for probe in X.probes)

@@ -80,6 +80,11 @@ def _split(blocks: Sequence[int], tasks: int) -> list[list[int]]:
     return [part.tolist() for part in np.array_split(blocks, count)]
 
 
+def row_keys(array: Any) -> list[list[Key]]:
+    """The keys of the chunks in each block of rows."""
+    return [list(flatten([keys])) for keys in array.__dask_keys__()]
+
+
 def optimised(*arrays: Any) -> Graph:
     """The tasks behind these arrays. What has been persisted on a cluster has none."""
     keys = list(flatten([array.__dask_keys__() for array in arrays]))
@@ -116,7 +121,7 @@ def source(scheduler: Scheduler, graph: Graph, rows: list[list[Key]]) -> Source:
     # A shuffle between workers must be run whole, and by tasks that the scheduler can see.
     if any(task.block_fusion for task in graph.values()):
         return Source([_reader(map(TaskRef, keys)) for keys in rows], graph, False, [], [])
-    users, once = _users(graph, rows)
+    users, once = find_users(graph, rows)
     own: defaultdict[int, list[Key]] = defaultdict(list)
     shared = {}
     for key, blocks in users.items():
@@ -163,7 +168,7 @@ def listed(*values: Any) -> list[Any]:
     return list(values)
 
 
-def _users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key]]:
+def find_users(graph: Graph, rows: list[list[Key]]) -> tuple[dict[Key, int], set[Key]]:
     """The row blocks that need each key, as bits; and the tasks that are to be run only once."""
     users: defaultdict[Key, int] = defaultdict(int)
     for i, keys in enumerate(rows):

@@ -16,7 +16,7 @@ from ..dispatch import HOST, Space
 from . import array, namespace
 from .array import Blocked
 from .graph import eager
-from .inputs import open_rows
+from .opening import open_rows
 from .scheduler import new_keys
 
 

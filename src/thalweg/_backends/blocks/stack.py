@@ -11,7 +11,7 @@ from ..stacks import Ratios, Stack
 from .array import Layout
 from .fused import operand
 from .graph import Each, Node
-from .inputs import Opened, open_rows
+from .opening import Opened, open_rows
 
 # The host holds about this many arrays with a row for each matrix, and this many square ones.
 ROW_COPIES, SQUARE_COPIES = 4, 40

@@ -8,14 +8,15 @@ which the index need not show.
 
 import sys
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
 from dask.base import collections_to_expr
-from dask.utils import get_default_shuffle_method, key_split
+from dask.delayed import delayed
+from dask.optimization import cull
+from dask.utils import get_default_shuffle_method
 
 from .. import frames
 from ..convert import real_array
@@ -33,9 +34,14 @@ def _repeatable() -> Any:
     )
 
 
+def is_table(value: Any) -> bool:
+    """Whether this is a Dask data frame or series."""
+    return is_dask(value) and not isinstance(value, da.Array)
+
+
 def planned(arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments, with one plan for all the frames among them, as in `dask.compute`."""
-    lazy = {key: v for key, v in arguments.items() if is_dask(v) and not isinstance(v, da.Array)}
+    lazy = {key: v for key, v in arguments.items() if is_table(v)}
     if len(lazy) < 2:
         return arguments
     from dask.dataframe import from_graph
@@ -44,35 +50,9 @@ def planned(arguments: dict[str, Any]) -> dict[str, Any]:
         plan = collections_to_expr(list(lazy.values())).optimize()
         graph, keys = plan.__dask_graph__(), plan.__dask_keys__()
     return arguments | {
-        name: from_graph(graph, value._meta, (None,) * (len(own) + 1), own, name)
+        name: from_graph(cull(graph, own)[0], value._meta, (None,) * (len(own) + 1), own, name)
         for (name, value), own in zip(lazy.items(), keys, strict=True)
     }
-
-
-def refuse_unpaired_rows(arrays: dict[str, Any]) -> None:
-    """An array's plan cannot be changed, so shuffles that may order its rows apart are refused."""
-    advice = "persist the table before taking its columns"
-    for name, array in arrays.items():
-        if _keys(array, "zpartd"):  # the task that opens the files of a shuffle on disk
-            raise ValueError(
-                f"{name} comes from a shuffle on disk, which orders the rows differently each "
-                f"time; {advice}"
-            )
-    # A shuffle between workers has one barrier. That of a frame, unlike a rechunk's, has a column.
-    shuffles = {
-        name: {k for k in _keys(a, "shuffle-barrier") if hasattr(a.dask[k].spec, "column")}
-        for name, a in arrays.items()
-    }
-    for (first, a), (second, b) in combinations(shuffles.items(), 2):
-        if a - b and b - a:
-            raise ValueError(
-                f"{first} and {second} were joined or sorted apart, so their rows may be in "
-                f"different orders; pass them as frames, or {advice}"
-            )
-
-
-def _keys(array: Any, kind: str) -> list[Any]:
-    return [key for key in array.dask if key_split(key) == kind]
 
 
 def as_array(name: str, frame: Any, labelled: bool) -> Any:
@@ -87,6 +67,22 @@ def as_array(name: str, frame: Any, labelled: bool) -> Any:
     convert = partial(_partition, name, frames.column_names(empty), labelled)
     with _repeatable():
         return frame.map_partitions(convert, meta=meta, enforce_metadata=False)
+
+
+def without_labels(name: str, array: Any) -> Any:
+    """The numbers of an array that stayed labelled."""
+    convert = partial(real_array, f"a chunk of {name}", space=HOST)
+    return array.map_blocks(convert, meta=array._meta)
+
+
+def scalar_or_same(value: Any) -> Any:
+    """A frame's lazy scalar, such as `table.y.mean()`, as an array; or else the value."""
+    module = sys.modules.get("dask.dataframe")
+    if module is None or not isinstance(value, module.dask_expr.Scalar):
+        return value
+    dtype = value.dtype if value.dtype.kind in "biuf" else np.dtype(object)
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    return da.from_delayed(delayed(np.asarray)(value.to_delayed()), (), dtype)
 
 
 def _may_hold_numbers(dtype: Any) -> bool:

@@ -59,17 +59,28 @@ def check(name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str) 
     dtype, converted = _convert(named, space)
     arrays = [converted[key] for key in names]
     given = [tuple(array.shape) for array in arrays]
-    if name == "quantile_huber":
-        shape = _pairwise_shape(*given)
-    else:
-        shape = _common_shape(names, given[0], given[1])
+    shape = shape_of_terms(name, given, () if w is None else tuple(converted["w"].shape))
     arrays = [
         array if array.ndim == len(shape) else array[(None,) * (len(shape) - array.ndim) + (...,)]
         for array in arrays
     ]
-    if w is not None:
-        w = _weights(converted["w"], shape, space)
+    if (w := converted.get("w")) is not None and tuple(w.shape) != shape:
+        w = space.xp.reshape(w, (*w.shape[:1], *(1,) * len(shape))[: len(shape)])
     return Call(name, space, arrays, w, _delta(delta, space), reduction, dtype, shape, given)
+
+
+def shape_of_terms(name: str, given: Sequence[Shape], w: Shape) -> Shape:
+    """Refuse arguments and weights of these shapes unless they fit together."""
+    if name == "quantile_huber":
+        shape = _pairwise_shape(*given)
+    else:
+        shape = _common_shape(list(LOSSES[name].arguments), given[0], given[1])
+    if w and w != shape and (w[:1] != shape[:1] or any(length != 1 for length in w[1:])):
+        raise ValueError(
+            f"w has shape {w}, but the terms have shape {shape}; "
+            "it needs one entry per index of the leading axis, or one per term"
+        )
+    return shape
 
 
 def _check_labels(named: dict[str, Any]) -> None:
@@ -130,18 +141,6 @@ def _pairwise_shape(y: Shape, p: Shape, tau: Shape) -> Shape:
             f"as {shape} or {shape[-1:]}"
         )
     return shape
-
-
-def _weights(w: Array, shape: Shape, space: Space) -> Array:
-    given = tuple(w.shape)
-    if given == shape:
-        return w
-    if given and (given[:1] != shape[:1] or any(length != 1 for length in given[1:])):
-        raise ValueError(
-            f"w has shape {given}, but the terms have shape {shape}; "
-            "it needs one entry per index of the leading axis, or one per term"
-        )
-    return space.xp.reshape(w, (*given[:1], *(1,) * len(shape))[: len(shape)])
 
 
 def _delta(delta: Any, space: Space) -> Array:
