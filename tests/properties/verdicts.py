@@ -112,7 +112,7 @@ class Verdict:
         if fit.dual is not None:
             bound, doubt = self.dual(fit)
             slack = 1e-10 * (value + fit.gap) + 8 * rounding + doubt
-            if self.case.solver.endswith("l2"):  # a small ridge magnifies the rounding of X.T @ u
+            if self.case.solver == "logistic_l2":  # a small ridge magnifies the rounding of X.T @ u
                 slack += 1e-3 * fit.gap
             assert value - bound <= fit.gap + slack, "the dual point does not prove the gap"
         # These two give up what float32 coefficients cannot express, and their gap says so.

@@ -6,6 +6,9 @@ import scipy.sparse as sp
 from robust_checks import QuantileJudge, categories, problem
 
 import thalweg as tw
+from thalweg._methods.robust import quantile_smoothing
+from thalweg._methods.robust.newton_system import ColumnSystem
+from thalweg._methods.robust.quantile_band import Band
 
 
 def solved(X, y, lam, **options):
@@ -74,7 +77,7 @@ def test_ties_and_redundant_dummies(rng, form, lam):
 
 
 def test_interior_point_takes_over_from_newton(backend, rng, monkeypatch):
-    monkeypatch.setattr("thalweg._methods.robust.quantile_smoothing.MAX_STEPS", 1)
+    monkeypatch.setattr(quantile_smoothing, "MAX_STEPS", 1)
     X, y = problem(rng, 1200, 30)
     options = {"quantile": 0.2, "fit_intercept": True, "penalty_weights": np.arange(30) % 3}
     fit = tw.quantile_l1(backend.array(X), backend.array(y), 0.01, **options)
@@ -82,8 +85,36 @@ def test_interior_point_takes_over_from_newton(backend, rng, monkeypatch):
     assert fit.method.startswith("interior point")
 
 
+def test_interior_point_finds_a_support_far_larger_than_its_first_columns(rng, monkeypatch):
+    monkeypatch.setattr(quantile_smoothing, "MAX_STEPS", 1)
+    X = rng.normal(size=(1500, 400)) * (rng.random((1500, 400)) < 0.02)
+    y, supports, solve = X @ rng.normal(size=400) + rng.standard_t(2, 1500), [], Band.solve
+
+    def watched(self, *arguments, **options):
+        supports.append(np.count_nonzero(self._loss.coef))
+        solve(self, *arguments, **options)
+
+    monkeypatch.setattr(Band, "solve", watched)
+    fit = solved(sp.csr_array(X), y, 3e-4)
+    assert fit.method.startswith("interior point")
+    assert supports[0] > 0.9 * np.count_nonzero(fit.coef) > 250
+
+
+def test_newton_steps_on_wide_data_get_few_more_columns_than_inliers(rng, monkeypatch):
+    (X, y), excess, measure = problem(rng, 500, 1000), [], ColumnSystem.measure
+
+    def watched(self, curvature, *arguments):
+        excess.append(self._design.matrix.shape[1] - np.count_nonzero(curvature))
+        return measure(self, curvature, *arguments)
+
+    monkeypatch.setattr(ColumnSystem, "measure", watched)
+    fit = solved(X, y, 0.01, fit_intercept=True)
+    assert np.count_nonzero(fit.coef) > 350
+    assert max(excess) < 200
+
+
 def test_recovers_from_a_band_that_cannot_hold_the_fit(rng, monkeypatch):
-    monkeypatch.setattr("thalweg._methods.robust.quantile_smoothing.BAND_PER_INLIER", 0.01)
+    monkeypatch.setattr(quantile_smoothing, "BAND_PER_INLIER", 0.01)
     assert solved(*problem(rng, 20_000, 40), 0.0, quantile=0.9, fit_intercept=True).n_iter > 1
 
 

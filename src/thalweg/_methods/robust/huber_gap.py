@@ -91,7 +91,8 @@ class Bracket:
         doubt = design.noise * math.sqrt(squares) * design.reach
         # Within rounding, a correlation is taken to be what the ridge asks for.
         excused = np.where(error <= doubt, error * np.abs(point.coef), np.inf)
-        lost = np.fmin(error**2 / ridge / 2, excused).sum()
+        # Beyond that, its rounding counts too, since a small ridge magnifies it.
+        lost = np.fmin((error + doubt) ** 2 / ridge / 2, excused).sum()
         value = float(overlap() + dot(ridge * point.coef, point.coef) / 2 - lost)
         if value > self.bound:
             self.bound, self.dual = value, u

@@ -8,12 +8,10 @@ import numpy as np
 from ... import _kernels
 from ..._backends.dispatch import HOST
 from ..._typing import Floats
-from ..rounding import EPS
-from .interior_point import InteriorPoint
 from .newton_system import ColumnSystem, cholesky_inverse
 from .quantile_band import require_room
 from .quantile_loss import MIN_SPARE, QuantileLoss
-from .smoothed_loss import SHORT, ZERO_EPS, SmoothedLoss
+from .smoothed_loss import SHORT
 
 # The width narrows by at most this factor in one step, and never below what the step moved by.
 NARROWING = 6
@@ -32,12 +30,6 @@ SURELY_TIED, LIKELY_TIED = 3, 100
 SAME_SUPPORT = 0.8
 # Newton's method is given up after this many steps, or this many that were cut short.
 MAX_STEPS, SHORT_STEPS = 30, 5
-# The interior-point method hands over at this relative gap, or after this many steps.
-HANDOVER, INTERIOR_STEPS = 1e-7, 200
-# A coefficient whose correlation is then under this share of its penalty is on its way to zero.
-LEAVING = 0.99
-# It sees y clipped to this many times its median size.
-WILD = 1e8
 # Each step solves its optimality conditions to this share of their worst violation.
 FORCING = 0.01
 # The band is this many times the final inliers, which leaves room for the fit to move.
@@ -99,41 +91,14 @@ def approach(loss: QuantileLoss, penalty: Floats, least: float = 0, tied: bool =
     return near
 
 
-def approach_from_inside(loss: QuantileLoss, penalty: Floats) -> None:
-    """Come close by the interior-point method, which takes longer but is never thrown off."""
-    spare = 4 * max(MIN_SPARE, int(np.count_nonzero(loss.coef)) // 4)
-    columns, p = loss.working_columns(penalty, spare), len(penalty)
-    require_room(len(columns), len(columns))
-    design = loss.design if len(columns) == p else loss.design.take(columns)
-    # Only the side of an outlier matters, but its size would set that of the first steps.
-    xp, wild = loss.space.xp, WILD * SmoothedLoss(design, loss.y, loss.limit).typical_residual()
-    part = SmoothedLoss(design, xp.minimum(xp.maximum(loss.y, -wild), wild), loss.limit, loss.tilt)
-    part.move_to(loss.coef[columns], loss.intercept)
-    typical, lam = loss.typical_residual(), penalty[columns]
-    method = InteriorPoint(part, ColumnSystem(design, "Cholesky"), np.zeros(len(columns)), lam)
-    slope = loss.limit - abs(loss.tilt)
-    # At a start that fits most rows, the residuals are rounding and give no measure of the goal.
-    tied = typical <= ZERO_EPS * EPS * wild / WILD
-    for _ in range(INTERIOR_STEPS):
-        if not method.step() or method.gap() <= HANDOVER * design.total * slope * typical:
-            break
-        if tied:
-            typical = max(typical, min(part.typical_residual(), wild / WILD))
-    correlation = loss.design.matrix.rmatvec(method.dual)
-    coef = np.zeros(p)
-    coef[columns] = np.where(np.abs(correlation[columns]) < LEAVING * lam, 0, part.coef)
-    loss.move_to(coef, part.intercept)
-    # Rows far from the kink go to their bounds, so that they do not count as strays.
-    loss.width = math.sqrt(HANDOVER) * typical
-    SmoothedLoss.linearise(loss)
-    loss.dual = xp.where(loss.curvature > 0, method.dual, loss.dual)
-    loss.correlation = loss.design.matrix.rmatvec(loss.dual)
-
-
 def _newton_step(loss: QuantileLoss, penalty: Floats) -> tuple[float, float]:
     """A proximal step. Returns how far it meant to move the inliers, in widths, and its length."""
     width, p = loss.width, len(penalty)
-    columns = loss.working_columns(penalty, max(MIN_SPARE, int(np.count_nonzero(loss.coef))))
+    spare = size = int(np.count_nonzero(loss.coef))
+    if LARGE < size < p:
+        # With more columns than inliers the model may have no minimum, which is slow to find out.
+        spare = min(size, int(loss.space.xp.count_nonzero(loss.curvature)) - size)
+    columns = loss.working_columns(penalty, max(MIN_SPARE, spare))
     require_room(len(columns), len(columns))  # for the Gram matrix and its factor
     system = ColumnSystem(
         loss.design if len(columns) == p else loss.design.take(columns), "Cholesky"

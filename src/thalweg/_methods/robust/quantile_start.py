@@ -6,8 +6,9 @@ import numpy as np
 
 from ..._typing import Floats
 from .quantile_band import NONE, WHOLE, Band, require_room
+from .quantile_interior import approach_from_inside
 from .quantile_loss import MIN_SPARE, QuantileLoss
-from .quantile_smoothing import approach, approach_from_inside
+from .quantile_smoothing import LARGE, approach
 from .quantile_trail import Trail
 
 # A sample that is solved first has at least this many rows for each column, and so many in all.
@@ -78,10 +79,11 @@ class Start:
             loss.set_width(band)
         else:
             tied = self._start_cold(penalty)
-        # A band of all the rows holds the fit from any start.
-        if approach(loss, penalty, tied=tied) or (
-            loss.band_size(int(np.count_nonzero(loss.coef))) >= WHOLE * loss.count
-        ):
+        near, size = approach(loss, penalty, tied=tied), int(np.count_nonzero(loss.coef))
+        # A band of all the rows holds the fit from any start. That takes many pivots for a large
+        # support, but the interior-point method costs more still if X is wide.
+        pivots_serve = size <= LARGE or len(penalty) > loss.count
+        if near or (pivots_serve and loss.band_size(size) >= WHOLE * loss.count):
             loss.linearise()
         else:
             self._go_inside(penalty)
