@@ -23,8 +23,11 @@ MAX_NAMED = 10
 STYLES = ("-", "--", ":", "-.")
 # A legend with more rows, or with longer names, would crowd out the axes of a default figure.
 MAX_ROWS, MAX_NAME = 20, 40
-# A trace is scaled so that this share of its samples stays in its own lane.
-LANE_QUANTILE = 0.999
+# Markers on more points of a grid would merge, and so would the numbers of more lanes.
+MAX_MARKED, MAX_NUMBERED = 30, 25
+# A trace is scaled so that this share of its samples stays within this distance of its baseline.
+# Baselines are 1 apart.
+LANE_QUANTILE, LANE_REACH = 0.999, 0.45
 
 
 def path(fit: Fit, *, features: Any = None, ax: Axes | None = None) -> Axes:
@@ -86,17 +89,7 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
     end = 10 ** (np.ceil(np.log10(grid[finite].max())) + 1) if grid[finite].any() else 1.0
     grid = np.where(finite, grid, end)
     for label, folds in curves.items():
-        folds = folds[~np.isnan(folds).any(axis=1)][:, order]
-        mean, error = folds.mean(axis=0), folds.std(axis=0) / np.sqrt(max(len(folds) - 1, 1))
-        marker = "." if len(grid) <= 30 else None
-        (line,) = ax.plot(
-            grid[order], mean, marker=marker, label=label + " ± 1 s.e." * (len(folds) > 1)
-        )
-        if len(grid) == 1:  # a band would have no width
-            ax.vlines(grid, mean - error, mean + error, line.get_color(), alpha=0.2, linewidth=12)
-        ax.fill_between(
-            grid[order], mean - error, mean + error, color=line.get_color(), alpha=0.2, linewidth=0
-        )
+        _mean_and_band(ax, grid[order], folds[:, order], label)
     choice = f"{name} = {chosen:.3g}"
     ax.axvline(min(chosen, end), color="0.3", linestyle="--", linewidth=1, label=choice)
     _penalty_axis(ax, grid, name, falling=name == "alpha")
@@ -215,9 +208,9 @@ def sources(
     S -= np.nanmedian(S, axis=1, keepdims=True)
     sizes = np.nanquantile(np.abs(S), LANE_QUANTILE, axis=1, keepdims=True)
     ax, lanes = _axes(ax), np.arange(len(S))
-    traces = 0.45 * S / np.where(sizes > 0, sizes, 1) - lanes[:, None]
+    traces = LANE_REACH * S / np.where(sizes > 0, sizes, 1) - lanes[:, None]
     ax.plot(np.arange(S.shape[1]) / (rate or 1), traces.T, linewidth=0.7)
-    labelled = lanes[:: len(S) // 25 + 1]
+    labelled = lanes[:: len(S) // MAX_NUMBERED + 1]
     ax.set_yticks(-labelled, [str(lane) for lane in labelled])
     ax.set(xlabel="seconds" if rate else "sample", ylabel="source", ylim=(0.3 - len(S), 0.7))
     ax.margins(x=0)
@@ -282,6 +275,18 @@ def _named_lines(
         place: dict[str, Any] = beside if ax.figure.figure.get_layout_engine() else {}
         ncols = -(-len(columns) // MAX_ROWS)
         ax.legend(edgecolor="none", fontsize="small", labelspacing=0.25, ncols=ncols, **place)
+
+
+def _mean_and_band(ax: Axes, grid: Floats, folds: Floats, label: str) -> None:
+    """The mean of the folds that have every score, and one standard error on each side."""
+    folds = folds[~np.isnan(folds).any(axis=1)]
+    mean, error = folds.mean(axis=0), folds.std(axis=0) / np.sqrt(max(len(folds) - 1, 1))
+    marker = "." if len(grid) <= MAX_MARKED else None
+    (line,) = ax.plot(grid, mean, marker=marker, label=label + " ± 1 s.e." * (len(folds) > 1))
+    band, colour = (grid, mean - error, mean + error), line.get_color()
+    if len(grid) == 1:  # a band would have no width
+        ax.vlines(*band, colour, alpha=0.2, linewidth=12)
+    ax.fill_between(*band, color=colour, alpha=0.2, linewidth=0)
 
 
 def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:

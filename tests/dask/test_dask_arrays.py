@@ -216,6 +216,8 @@ def test_losses_with_unlike_chunks(rng):
         tw.losses.mse(unknown, da.from_array(p, ((9, 1),))).compute()
     with pytest.raises(ValueError, match="chunks are declared wrongly"):
         tw.losses.mse_and_grad(0, from_blocks([y[:1], y[1:]].__getitem__, [5, 3]))[1].compute()
+    with pytest.raises(ValueError, match="chunks are declared wrongly"):
+        tw.losses.mse(from_blocks(lambda i: y, [1]), da.from_array(p, 5)).compute()
 
 
 def test_shape_errors_of_a_loss_show_unknown_lengths(rng):

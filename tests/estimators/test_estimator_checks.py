@@ -35,6 +35,14 @@ def test_check_estimator(kind):
     )
 
 
+@pytest.mark.parametrize("check", EQUIVALENCE)
+@pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
+@pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")  # this gap is at rounding level
+def test_the_excused_checks_pass_at_a_gap_that_promises_their_digits(name, check):
+    model = getattr(estimators, name)(**SHORT.get(name, {}), tol=1e-15)
+    getattr(estimator_checks, check)(name, model)
+
+
 @pytest.mark.parametrize("storage", [np.asarray, sp.csr_array])
 def test_logistic_weights_equal_repeated_rows_as_closely_as_the_gap_promises(storage, rng):
     X, y, counts = rng.random((15, 30)), np.arange(15) % 2, rng.integers(5, size=15)

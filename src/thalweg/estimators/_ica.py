@@ -16,7 +16,6 @@ from .._backends.dispatch import Space, common_space
 from .._backends.matrices import Matrix
 from .._driver.separation import finite_matrix
 from .._methods.rounding import EPS
-from .._methods.separation.whitening import EPS32
 from .._problems.ica import ica
 from .._separation import Separation
 from .._typing import Array, Floats
@@ -222,7 +221,8 @@ def _rank(X: Matrix, values: Floats, axes: Floats) -> int:
     """How many principal axes of the centred X rise above the rounding of its entries."""
     spreads = np.hypot.reduce(np.abs(values[:, None] * axes), axis=0)
     norms = np.hypot(spreads, math.sqrt(X.shape[0]) * X.shift)
-    stored = (EPS32 if X.single else EPS) * np.hypot.reduce(np.abs(axes * norms), axis=1)
+    eps = float(np.finfo(np.float32 if X.single else np.float64).eps)
+    stored = eps * np.hypot.reduce(np.abs(axes * norms), axis=1)
     real = values > stored + EPS * math.sqrt(max(X.shape)) * values[0]
     if not real[0]:
         raise ValueError("every column of X is constant, so there is nothing to separate")

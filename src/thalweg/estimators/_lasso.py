@@ -53,7 +53,7 @@ class Lasso(_Lasso):
     positive : bool
         Require coefficients of at least 0.
     precompute, copy_X, random_state, selection
-        No effect: it only steers scikit-learn's algorithm.
+        No effect: they only steer scikit-learn's algorithm.
 
     Attributes
     ----------

@@ -37,7 +37,7 @@ class LogisticRegression(Classifier):
     warm_start : bool
         Start from the last fit.
     dual, random_state, n_jobs
-        No effect: it only steers scikit-learn's algorithms.
+        No effect: they only steer scikit-learn's algorithms.
 
     Attributes
     ----------

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
@@ -21,6 +21,14 @@ from ._classifier import Classifier, has_both_classes, lam_of
 from ._logistic import LogisticRegression
 from ._sample import Sample, check_alignment, matrix_of, on_host, read_labels, read_weights
 from ._scoring import named_scores, score_of_odds, told_classes
+
+
+class _Trials(NamedTuple):
+    """The fits of one fold, with axes for C and the penalty; or of all, with a first axis too."""
+
+    scores: Floats
+    paths: Floats  #: with a last axis for the coefficients and then the intercept
+    n_iter: Any
 
 
 class LogisticRegressionCV(Classifier):
@@ -142,21 +150,20 @@ class LogisticRegressionCV(Classifier):
             labels = self.classes_[labels]
         folds = _folds.split(self, replace(sample, y=labels), for_splitter)
         results = _folds.run(lambda k: task(*folds[k]), len(folds), sample.threads(self.n_jobs))
-        # Their axes are fold, C and penalty; paths have one more, for coefficients and intercept.
-        scores, paths, n_iter = map(np.array, zip(*results, strict=True))
-        kept = _folds.usable(scores, "want of a class, of test weight or of a defined score")
+        trials = _Trials(*map(np.array, zip(*results, strict=True)))
+        kept = _folds.usable(trials.scores, "want of a class, of test weight or of a defined score")
+        scores, grid = trials.scores[kept], trials.scores.shape[1:]
 
+        # The best C and penalty: of all the folds together if there is a refit, or else of each.
+        best = scores.sum(axis=0).argmax() if refit else scores.reshape(len(kept), -1).argmax(1)
+        c, k = np.unravel_index(best, grid)
+        w = trials.paths[kept, c, k].mean(axis=0)
         if refit:
-            c, k = np.unravel_index(np.argmax(scores[kept].sum(axis=0)), scores.shape[1:])
-            self._solve(problem, l1s[k], lams[c], paths[kept, c, k].mean(axis=0))
+            self._solve(problem, l1s[k], lams[c], w)
         else:
-            best = scores[kept].reshape(len(kept), -1).argmax(axis=1)
-            c, k = np.unravel_index(best, scores.shape[1:])
-            w = paths[kept, c, k].mean(axis=0)
             self.coef_, self.intercept_ = sample.moved(w[None, :-1]), sample.moved(w[-1:])
             self.result_ = None
-        C, ratio = float(np.mean(self.Cs_[c])), float(np.mean(np.array(l1s)[k]))
-        self._publish(C, ratio, scores, paths if self.fit_intercept else paths[..., :-1], n_iter)
+        self._publish(float(np.mean(self.Cs_[c])), float(np.mean(np.array(l1s)[k])), trials)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
@@ -210,7 +217,7 @@ class LogisticRegressionCV(Classifier):
         for_scorer: _folds.Metadata,
         train: Indices,
         test: Indices,
-    ) -> tuple[Floats, Floats, Any]:
+    ) -> _Trials:
         shape = (len(lams), len(l1s))
         dtype = np.float32 if is_single(sample.X, sample.space) else np.float64
         scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
@@ -225,7 +232,7 @@ class LogisticRegressionCV(Classifier):
                 paths[:, k] = np.column_stack(host_rows(path.coef, path.intercept))
                 scores[:, k] = self._scores(held_out, paths[:, k], l1, metadata)
                 n_iter[:, k] = path.n_iter
-        return scores, paths, n_iter
+        return _Trials(scores, paths, n_iter)
 
     def _scores(self, test: Sample, path: Floats, l1: bool, metadata: _folds.Metadata) -> Any:
         if not callable(scoring := self._scoring()):
@@ -242,8 +249,10 @@ class LogisticRegressionCV(Classifier):
             scores.append(float(scoring(model, test.X, y, **metadata)))
         return scores
 
-    def _publish(self, C: float, ratio: float, scores: Floats, paths: Floats, n_iter: Any) -> None:
+    def _publish(self, C: float, ratio: float, trials: _Trials) -> None:
         """Set the attributes, in the layout that was asked for."""
+        scores, paths, n_iter = trials
+        paths = paths if self.fit_intercept else paths[..., :-1]
         ratios, legacy = self._given("l1_ratios"), self._given("use_legacy_attributes")
         self.l1_ratios_ = np.array([None] if ratios is None else ratios)
         fitted: tuple[Any, ...]

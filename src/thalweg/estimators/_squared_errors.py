@@ -100,7 +100,7 @@ def _from_sums(grams: Floats, k: int, path: Path) -> Floats | None:
     with serial_blas():
         centred = train[:-1, :-1] - np.outer(mean, train[-1, :-1])
         values, vectors = np.linalg.eigh(centred / units / units[:, None])
-        # Rows of zeros make it tall, which lets the solver work on its Gram matrix alone.
+        # Rows of zeros make it tall enough for the solver to work on its Gram matrix alone.
         root = np.zeros((GRAM_COPIES * (p + 1), p + 1))
         root[: p + 1] = np.sqrt(np.maximum(values, 0))[:, None] * vectors.T * norms
         options: dict[str, Any] = path.options | {"fit_intercept": False}

@@ -1,8 +1,11 @@
 """The Dask backend. It is imported only once a Dask collection has been seen.
 
-A solver's arrays are split into blocks of rows, and each block goes to its own backend on a worker.
-Work on them is put off until the host needs a number; `graph.py` then makes one task of it for each
-block, which reads its block of X at most once and leaves the new vectors on the worker.
+`opening.py` splits a solver's arrays into blocks of rows, and each block goes to its own backend on
+a worker. Work on them is put off until the host needs a number; `graph.py` then makes it into one
+`program.py` for each block, which reads X at most once and leaves the new vectors on the worker.
+
+`losses.py` and `predictions.py` build ordinary lazy arrays. `tables.py`, `shuffles.py` and
+`row_labels.py` see that the rows of different arguments stay together.
 """
 
 from . import losses

@@ -142,7 +142,7 @@ class Blocks:
 
     def fetch(self, node: Node, blocks: Sequence[int]) -> list[Any]:
         """Those blocks, on the host. The others are not read."""
-        return self.scheduler.run(*self.tasks(node, blocks))[0]
+        return self.scheduler.fetch(*self.tasks(node, blocks))
 
 
 def _argument(source: Each | Bundle, g: int, group: list[int]) -> Any:

@@ -27,7 +27,7 @@ def evaluate(
     """The value; with `grad`, the value and the gradient, which share their tasks."""
     given = align(name, values, w, delta, reduction)
     call, arrays, spans, chunks = given.call, given.arrays, given.spans, given.chunks
-    token = tokenize(name, arrays, call.delta, reduction, grad, generic_forced.get())
+    token = tokenize(name, arrays, call.delta, call.dtype, reduction, grad, generic_forced.get())
     task, lazy_delta = _BlockLoss(given, grad), [call.delta] if is_dask(call.delta) else []
     delta = TaskRef((call.delta.name,)) if lazy_delta else call.delta
     graph: Graph = {}
@@ -64,7 +64,7 @@ class _BlockLoss:
         call = given.call
         self._name, self._reduction, self._dtype = call.name, call.reduction, call.dtype
         self._spans, self._adapts, self._weighted = given.spans, given.adapts, call.w is not None
-        self._grad, self._generic = grad, generic_forced.get()
+        self._pairwise, self._grad, self._generic = call.pairwise, grad, generic_forced.get()
 
     def __call__(self, declared: tuple[Any, ...], delta: Any, *blocks: Any) -> _Part:
         arrays = [real_array("a block", block, HOST) for block in blocks]
@@ -85,21 +85,22 @@ class _BlockLoss:
 
     def _shape(self, arrays: list[Any], declared: tuple[Any, ...]) -> tuple[int, ...]:
         """That of the block's terms."""
-        shapes, shape = [array.shape for array in arrays], []
-        misdeclared = ValueError(
-            f"a block of terms should have shape {declared}, but its arguments have shapes "
-            f"{shapes}; their chunks are declared wrongly"
-        )
-        if any(len(own) != len(declared) for own in shapes):
-            raise misdeclared
-        for axis, expected in enumerate(declared):
-            lengths = {s[axis] for s, spans in zip(shapes, self._spans, strict=True) if spans[axis]}
-            if not math.isnan(expected) and lengths != {expected}:
-                raise misdeclared
-            if len(lengths) > 1:
-                raise ValueError(f"blocks of shapes {shapes} do not match; {UNKNOWN_LENGTHS}")
-            shape.append(lengths.pop())
-        return tuple(shape)
+        shapes = [array.shape for array in arrays]
+        if self._pairwise:  # there may be any number of targets
+            shapes[0] = (*shapes[0][:-1], 1)
+        lengths = list(declared)
+        for shape, spans in zip(shapes, self._spans, strict=True):
+            for axis, n in enumerate(shape[: len(spans)]):
+                if spans[axis] and math.isnan(lengths[axis]):
+                    lengths[axis] = n
+            if shape != tuple(n if own else 1 for n, own in zip(lengths, spans, strict=True)):
+                known = not math.isnan(sum(declared))
+                cause = "their chunks are declared wrongly" if known else UNKNOWN_LENGTHS
+                raise ValueError(
+                    f"blocks of shapes {[array.shape for array in arrays]} do not make terms of "
+                    f"shape {declared}; {cause}"
+                )
+        return tuple(lengths)
 
 
 class _Results:

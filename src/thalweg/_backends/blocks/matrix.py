@@ -208,7 +208,7 @@ class BlockedMatrix(Matrix):
         products = new_keys("products", range(len(pairs)))
         for key, (i, j) in zip(products, pairs, strict=True):
             graph[key] = Task(key, _products, TaskRef(keys[i]), TaskRef(keys[j]), factors)
-        found = dict(zip(pairs, self.layout.blocks.scheduler.run(graph, products)[0], strict=True))
+        found = dict(zip(pairs, self.layout.blocks.scheduler.fetch(graph, products), strict=True))
         count = range(len(used))
         return np.block([[found[i, j] if i <= j else found[j, i].T for j in count] for i in count])
 

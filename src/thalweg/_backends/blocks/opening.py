@@ -18,7 +18,8 @@ from . import row_labels, shuffles, tables
 from .array import Blocked, Layout
 from .graph import Blocks, Each
 from .inputs import checked, joined, whole_rows
-from .scheduler import Graph, Key, Scheduler, new_keys, optimised, row_keys, source
+from .reading import optimised, row_keys, source
+from .scheduler import Graph, Key, Scheduler, new_keys
 
 # A solver holds at least this many float64 vectors with an entry for each column.
 COLUMN_VECTORS = 16
@@ -33,6 +34,13 @@ class Probe(NamedTuple):
     entries: int = 0
     sparse: bool = False
     centre: Floats | None = None
+
+
+class _Stored(NamedTuple):
+    """The chunks of y or of the weights, on the workers or on the host."""
+
+    probes: list[Probe]
+    chunks: list[Any]
 
 
 class Opened(Blocked):
@@ -63,7 +71,7 @@ def open_rows(**arrays: Any) -> list[Any]:
         shuffles.refuse_unpaired_rows({name: X, **vectors}, indexed)
     scheduler, rows = Scheduler(X), row_keys(X)
     probes, stored = _first_look(scheduler, name, X, vectors)
-    found = {name: list(probes.values()), **{key: own for key, (own, _) in stored.items()}}
+    found = {name: list(probes.values()), **{key: own.probes for key, own in stored.items()}}
     row_labels.check_same_order({key: [p.labels for p in own] for key, own in found.items()})
     lengths = [probes[i].length if math.isnan(n) else n for i, n in enumerate(X.chunks[0])]
     used = [i for i, length in enumerate(lengths) if length]
@@ -82,7 +90,7 @@ def open_rows(**arrays: Any) -> list[Any]:
     opened.name, opened.resident, opened.probes = name, reading.resident, seen
     for key, value in rest:
         if isinstance(value, np.ndarray) and value.ndim:
-            stored[key] = [Probe(len(value), None)], [value.astype(np.float64)]
+            stored[key] = _Stored([Probe(len(value), None)], [value.astype(np.float64)])
     return [
         opened,
         *(_beside(layout, value, *stored[key]) if key in stored else value for key, value in rest),
@@ -95,7 +103,7 @@ def _empty(array: Any, dtype: Any) -> NDArray[Any]:
 
 def _first_look(
     scheduler: Scheduler, name: str, X: Any, vectors: dict[str, Any]
-) -> tuple[dict[int, Probe], dict[str, tuple[list[Probe], list[Any]]]]:
+) -> tuple[dict[int, Probe], dict[str, _Stored]]:
     """Probe X and store the vectors, in one graph, so that a shared source is read once."""
     graph, rows = optimised(X, *vectors.values()), row_keys(X)
     looked = [i for i, length in enumerate(X.chunks[0]) if math.isnan(length)]
@@ -116,7 +124,7 @@ def _first_look(
     probes = {i: next(found) for i in looked}
     counts = {own: range(vector.numblocks[0]) for own, vector in vectors.items()}
     return probes, {
-        own: ([next(found) for _ in count], [next(handles) for _ in count])
+        own: _Stored([next(found) for _ in count], [next(handles) for _ in count])
         for own, count in counts.items()
     }
 
@@ -184,12 +192,13 @@ def _beside(layout: Layout, array: Any, probes: list[Probe], chunks: list[Any]) 
     own = Layout(layout.blocks, [probe.length for probe in probes if probe.length])
     if own.size == layout.size:
         if not np.array_equal(own.bounds, layout.bounds):
-            chunks = layout.blocks.scheduler.run(*_recut(chunks, own, layout))[1]
+            chunks = layout.blocks.scheduler.store(*_recut(chunks, own, layout))
         own = layout
     return Blocked(own, _empty(array, np.float64), 0, np.asarray, Each(chunks))
 
 
-def _recut(chunks: list[Any], old: Layout, new: Layout) -> tuple[Graph, list[Key], list[Key]]:
+def _recut(chunks: list[Any], old: Layout, new: Layout) -> tuple[Graph, list[Key]]:
+    """The tasks that cut chunks of one layout into those of another."""
     graph, keys = {}, new_keys("rows", range(new.blocks.count))
     for key, (start, stop) in zip(keys, pairwise(new.bounds.tolist()), strict=True):
         first, last = np.searchsorted(old.bounds, [start, stop - 1], side="right") - 1
@@ -199,7 +208,7 @@ def _recut(chunks: list[Any], old: Layout, new: Layout) -> tuple[Graph, list[Key
             for chunk, cut in zip(chunks[first : last + 1], cuts, strict=True)
         ]
         graph[key] = Task(key, _stacked, *pieces)
-    return graph, [], keys
+    return graph, keys
 
 
 def _cut(chunk: Floats, rows: slice) -> Floats:

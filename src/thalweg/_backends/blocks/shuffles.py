@@ -11,7 +11,8 @@ from typing import Any
 
 from dask.task_spec import Task
 
-from .scheduler import Graph, find_users, optimised, row_keys
+from .reading import find_users, optimised, row_keys
+from .scheduler import Graph
 from .tables import is_table
 
 # The tasks that split partitions by the hash of a column, or by the bounds of a sort.

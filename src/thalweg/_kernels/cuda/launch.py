@@ -75,7 +75,10 @@ def lanes_for(terms: float) -> int:
 def shared_sums(
     kernel: str, dtype: Any, shape: tuple[int, int], terms: int, lanes: int, *arguments: Any
 ) -> Array:
-    """Run a kernel that ends in SHARED_SUMS, for totals of shape (sums, outputs)."""
+    """Run a kernel that ends in SHARED_SUMS, for totals of shape (sums, outputs).
+
+    `terms` is the length of each sum. With 0, no sum is shared beyond its `lanes`.
+    """
     groups = max(shape[1] * lanes, 1)
     chunks = max(1, min(MAX_THREADS // groups, terms // (lanes * CHUNK_TERMS)))
     partials = cupy.empty((chunks, *shape))

@@ -18,6 +18,5 @@ def add_runs(values: Array, bounds: Array, longest: int) -> Array:
     """The sum of values[k, bounds[j]:bounds[j + 1]], for each k and j."""
     (k, length), runs = values.shape, len(bounds) - 1
     arguments = lanes_for(longest), values, length, bounds, runs
-    return shared_sums("vectors.add_runs", np.float64, (1, k * runs), 0, *arguments).reshape(
-        k, runs
-    )
+    totals = shared_sums("vectors.add_runs", np.float64, (1, k * runs), 0, *arguments)
+    return totals.reshape(k, runs)
