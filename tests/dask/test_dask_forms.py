@@ -130,6 +130,11 @@ def test_a_loss_takes_lazy_scalars_and_lists(frame):
     assert_allclose(loss.compute(), tw.losses.huber(y, y.mean(), frame["key"], y.std()))
 
 
+def test_an_index_is_a_target(frame):
+    lazy = dd.from_pandas(frame.set_index("y"), npartitions=2)
+    assert_same_fit(tw.ols(lazy[COLUMNS], lazy.index), tw.ols(frame[COLUMNS], frame["y"]))
+
+
 def test_blocks_that_are_wider_than_declared_are_not_rounded(rng):
     X, y = table(rng, 300, 3)
     X[:, 0] += 1e9

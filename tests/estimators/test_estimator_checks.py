@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import sklearn
 from sklearn import decomposition, linear_model
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
@@ -35,6 +36,10 @@ def test_check_estimator(kind):
     )
 
 
+@pytest.mark.skipif(
+    sklearn.__version__.startswith(("1.6.", "1.7.", "1.8.")),
+    reason="older checks may give the two fits of a binary classifier different labels",
+)
 @pytest.mark.parametrize("check", EQUIVALENCE)
 @pytest.mark.parametrize("name", ["LogisticRegression", "LogisticRegressionCV"])
 @pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")  # this gap is at rounding level

@@ -11,6 +11,7 @@ from typing import Any
 
 from dask.task_spec import Task
 
+from .. import frames
 from .reading import find_users, optimised, row_keys
 from .scheduler import Graph
 from .tables import is_table
@@ -24,7 +25,8 @@ ADVICE = "persist the table before taking its columns"
 
 def indexed(arguments: dict[str, Any]) -> set[str]:
     """The frames with a named index. It shows the order of their rows, and is checked instead."""
-    return {key for key, v in arguments.items() if is_table(v) and v._meta.index.name is not None}
+    indexes = {key: frames.index(v._meta) for key, v in arguments.items() if is_table(v)}
+    return {key for key, index in indexes.items() if index is not None and index.name is not None}
 
 
 def refuse_unpaired_rows(arrays: dict[str, Any], indexed: set[str]) -> None:

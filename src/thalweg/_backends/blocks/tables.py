@@ -56,7 +56,8 @@ def planned(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_array(name: str, frame: Any, labelled: bool) -> Any:
-    """A frame or a series. If it is to stay `labelled`, the chunks are its partitions."""
+    """A frame, series or index. If it is to stay `labelled`, the chunks are its partitions."""
+    frame = frame if frames.is_labelled(frame._meta) else frame.to_series()
     empty = frame._meta
     # Without rows, this refuses dates and finds the columns' common dtype.
     meta = frames.values(name, empty)
