@@ -27,6 +27,8 @@ cdef enum:
     ENTRIES_PER_OUTPUT = 8
     # Products in one task of the Gram matrix, few enough to look for Ctrl-C in between.
     GRAM_TASK = 400000000
+    # Each such task scans all entries, so beyond two they have this many products for each.
+    PRODUCTS_PER_SCAN = 8
 
 cdef double NANOSECONDS_PER_ENTRY = 0.5
 
@@ -127,20 +129,33 @@ cdef class Lines:
         cdef Job job = self.blank
         cdef Py_ssize_t i, j, size = job.length
         out = np.zeros((size - start, size))
-        # A task takes whole rows of the result, so their number changes no sum.
-        cdef double products = <double>self.entries * self.entries / job.count
-        cdef Py_ssize_t tasks = self.threads * (1 + <Py_ssize_t>(products / GRAM_TASK))
-        scratch, owners = np.empty((self.threads, size + 1), np.intp), np.arange(size) % tasks
-        owners[:start] = -1
-        job.weights, job.out, job.first = doubles(weights), doubles(out), start
-        job.cursors, job.places = integers(scratch), integers(owners)
-        self.start(&job, GRAM, tasks)
+        bounds = self.gram_bounds(start)
+        shape = self.threads, 2 * (size + 1)
+        values, positions = np.empty(shape), np.empty(shape, np.int64)
+        job.weights, job.out, job.places = doubles(weights), doubles(out), integers(bounds)
+        job.new_data, job.new_indices = cnp.PyArray_DATA(values), cnp.PyArray_DATA(positions)
+        self.start(&job, GRAM, len(bounds) - 1)
+        cdef double* square = job.out + start
         with nogil:
-            for i in range(0 if start else size):
+            for i in range(size - start):
                 for j in range(i):
-                    job.out[i * size + j] += job.out[j * size + i]
-                    job.out[j * size + i] = job.out[i * size + j]
+                    square[i * size + j] += square[j * size + i]
+                    square[j * size + i] = square[i * size + j]
         return out
+
+    cdef cnp.ndarray gram_bounds(self, Py_ssize_t start):
+        """Where the rows of each task begin, so that all have about the same number of products."""
+        cdef Py_ssize_t size = self.blank.length
+        if self.pieces(0) == 1:
+            return np.array([start, size], np.intp)
+        sample = self.indices[:self.entries:self.entries // TASK_ENTRIES | 1]
+        # The products among the first columns go with the square of their entries.
+        shares = (np.cumsum(np.bincount(sample + 1, minlength=size + 1)) / len(sample)) ** 2
+        cdef double per_entry = (1 - shares[start]) * self.entries / self.blank.count / 2
+        tasks = min(per_entry / PRODUCTS_PER_SCAN, MAX_PIECES)
+        tasks = max(tasks, per_entry * self.entries / GRAM_TASK)
+        goals = np.linspace(shares[start], 1, 2 * int(tasks / 2 + 1), endpoint=False)[1:]
+        return np.r_[start, np.searchsorted(shares, goals).clip(start, size), size].astype(np.intp)
 
     def select(self, cnp.ndarray positions):
         """The same lines, with only these distinct positions, renumbered in the order given."""

@@ -38,7 +38,6 @@ cdef struct Job:
     Py_ssize_t outputs  # of each piece, if it has its own
     const double* vector
     const double* weights
-    Py_ssize_t first
     double* out
     Py_ssize_t* counts
     Py_ssize_t* cursors
@@ -81,34 +80,57 @@ cdef inline void add_moments(double x, double r, double weight, double* out) noe
     out[2] += weight * x * x
 
 
-cdef void gram_rows(
-    Job* job, const real* data, const index_t* indices, Py_ssize_t owner, int slot
+cdef inline void add_outer(
+    const double* x, const int64_t* at, Py_ssize_t first, Py_ssize_t n, double weight,
+    double* out, Py_ssize_t stride,
 ) noexcept nogil:
-    """The rows of the Gram matrix that job.places gives to `owner`.
+    """Add the product of each entry from `first` on with itself and each earlier one to its row."""
+    cdef double* rows[4]
+    cdef double factors[4]
+    cdef double sums[4]
+    cdef double value
+    cdef Py_ssize_t e, g, k, column, lone = first + (n - first) % 4
+    for e in range(first, lone):
+        scatter(x, at, e + 1, weight * x[e], out + at[e] * stride)
+    for e in range(lone, n, 4):  # four rows share the loads of the entries
+        for g in range(4):
+            rows[g], factors[g] = out + at[e + g] * stride, weight * x[e + g]
+        for k in range(e + 1):
+            column, value = at[k], x[k]
+            for g in range(4):
+                sums[g] = rows[g][column] + factors[g] * value
+            for g in range(4):
+                rows[g][column] = sums[g]
+        for g in range(1, 4):
+            for k in range(1, g + 1):
+                rows[g][at[e + k]] += factors[g] * x[e + k]
 
-    If all rows are wanted, each pair of columns is counted once, on either side of the diagonal.
+
+cdef void gram_rows(
+    Job* job, const real* data, const index_t* indices, Py_ssize_t piece, int slot
+) noexcept nogil:
+    """The rows of the Gram matrix from job.places[piece] to the next place, up to the diagonal.
+
+    Each pair of those columns is counted once, on either side of the diagonal.
     """
-    cdef Py_ssize_t size = job.length, first = job.first
-    cdef Py_ssize_t* own = job.cursors + slot * (size + 1)
-    cdef const Py_ssize_t* owners = job.places
-    cdef const real* x
-    cdef const index_t* at
-    cdef Py_ssize_t row, n, e, i, count
-    for row in range(job.count):
-        x, at = data + job.indptr[row], indices + job.indptr[row]
-        n, count = job.indptr[row + 1] - job.indptr[row], 0
-        for e in range(n):
-            own[count] = e
-            count += owners[at[e]] == owner
-        for i in range(count):
-            e = own[i]
-            scatter(
-                x,
-                at,
-                n if first else e + 1,
-                weight_of(job, row) * x[e],
-                job.out + (at[e] - first) * size,
-            )
+    cdef Py_ssize_t size = job.length, low = job.places[piece], high = job.places[piece + 1]
+    cdef double* x = <double*>job.new_data + 2 * slot * (size + 1)
+    cdef int64_t* at = <int64_t*>job.new_indices + 2 * slot * (size + 1)
+    cdef double* own_x = x + size + 1
+    cdef int64_t* own_at = at + size + 1
+    cdef double* out = job.out - job.places[0] * size
+    cdef Py_ssize_t row, e, column, earlier, own
+    cdef double value
+    for row in range(job.count if low < high else 0):
+        earlier = own = 0
+        for e in range(job.indptr[row], job.indptr[row + 1]):  # the unwanted are overwritten
+            value, column = data[e], indices[e]
+            x[earlier], at[earlier], own_x[own], own_at[own] = value, column, value, column
+            earlier += column < low
+            own += (low <= column) & (column < high)
+        for e in range(own):
+            x[earlier + e], at[earlier + e] = own_x[e], own_at[e]
+        add_outer(x, at, earlier, earlier + own, weight_of(job, row), out, size)
 
 
 cdef void visit(
