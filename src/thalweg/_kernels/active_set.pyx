@@ -1,21 +1,22 @@
 """Minimises d'Gd/2 - c'd + sum(lam * |w + d|) for a small Gram matrix G.
 
 Coordinate sweeps find the signs. Once they have cost as much as a Newton step on the support
-would, that step is taken, from a Cholesky factor that follows the support. So neither a badly
-conditioned G nor a large one costs much more than the method that suits it.
+would, or promise to cost twice that, the step is taken, from a Cholesky factor that follows the
+support. So neither a badly conditioned G nor a large one costs much more than the method that
+suits it.
 """
 
 import numpy as np
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, copysign, fabs, sqrt
+from libc.math cimport INFINITY, copysign, fabs, log, sqrt
 from libc.string cimport memcpy, memmove, memset
 
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.thalweg_runtime cimport check_signals
-from thalweg._kernels.vectors cimport TILE_ROWS, aligned, axpy, dot, padded
+from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, axpy, dot, padded
 
 cnp.import_array()
 
@@ -27,6 +28,19 @@ cdef enum:
     # Rounding could make the support cycle. The caller's next call starts from a fresh gradient.
     MAX_NEWTON_STEPS = 200
 
+# The signs have settled once a sweep changes no more than this share of those that it moves.
+cdef double SETTLED_SHARE = 0.002
+# Sweeps gain unevenly, so their excess is taken to fall by at least this share in each.
+cdef double SLOWEST_RATE = 0.05
+
+cdef struct Sweep:
+    Py_ssize_t moved, flipped  # coordinates; those that reached or left zero
+    double excess, tolerance  # sums of squares over the moved ones, for columns of unit norm
+
+
+cdef inline cnp.ndarray zeros(cnp.npy_intp size, int kind=cnp.NPY_DOUBLE):
+    return cnp.PyArray_ZEROS(1, &size, kind, False)
+
 
 cdef inline void move(Problem* P, Py_ssize_t j, double change) noexcept nogil:
     P.w[j] += change
@@ -34,9 +48,10 @@ cdef inline void move(Problem* P, Py_ssize_t j, double change) noexcept nogil:
     axpy(-change, P.gram + j * P.stride, P.c, P.size)
 
 
-cdef Py_ssize_t sweep(Problem* P) noexcept nogil:
-    """Minimise along each coordinate that is outside its tolerance; return how many were."""
-    cdef Py_ssize_t j, moved = 0
+cdef Sweep sweep(Problem* P) noexcept nogil:
+    """Minimise along each coordinate that is outside its tolerance."""
+    cdef Sweep done = Sweep(0, 0, 0, 0)
+    cdef Py_ssize_t j
     cdef double w, sign, excess, change, curvature
     for j in range(P.size):
         w = P.w[j]
@@ -46,13 +61,23 @@ cdef Py_ssize_t sweep(Problem* P) noexcept nogil:
             continue
         curvature = P.gram[j * P.stride + j]
         change = sign * excess / curvature
+        done.excess += sign * excess * change
+        done.tolerance += P.tolerance[j] * P.tolerance[j] / curvature
         if sign * (w + change) <= 0:
             change = (P.c[j] + sign * P.lam[j]) / curvature
             if P.positive or sign * (w + change) >= 0:
                 change = -w
         move(P, j, change)
-        moved += 1
-    return moved
+        done.moved += 1
+        done.flipped += (w == 0) != (P.w[j] == 0)
+    return done
+
+
+cdef double sweeps_left(Sweep before, Sweep now) noexcept nogil:
+    """How many more it takes at the present rate, or 0 while they still find signs."""
+    if now.flipped > SETTLED_SHARE * now.moved:
+        return 0
+    return log(now.excess / now.tolerance) / max(log(before.excess / now.excess), SLOWEST_RATE)
 
 
 cdef double newton_cost(Problem* P) noexcept nogil:
@@ -92,16 +117,17 @@ cdef int try_bold_step(Problem* P) except -1 nogil:
 
 cdef int minimise(Problem* P) except -1 nogil:
     """Say whether every tolerance was met."""
-    cdef Py_ssize_t moved, size, steps = 0, idle = 0
+    cdef Py_ssize_t size, steps = 0, idle = 0
+    cdef Sweep before, now = Sweep(0, 0, INFINITY, 0)
     cdef double spent = 0
     cdef bint changed, bold = P.root == NULL
     while idle < REFINEMENTS and steps < MAX_NEWTON_STEPS:
         check_signals(&P.last_look)
-        moved = sweep(P)
-        if moved == 0:
+        before, now = now, sweep(P)
+        if now.moved == 0:
             return True
-        spent += moved * P.size
-        if spent < newton_cost(P):
+        spent += now.moved * P.size
+        if max(spent, sweeps_left(before, now) * now.moved * P.size / 2) < newton_cost(P):
             continue
         changed = factor_support(P)
         size = P.factor.size
@@ -110,7 +136,7 @@ cdef int minimise(Problem* P) except -1 nogil:
             factor_support(P)
             newton_step(P, False)
         idle = 0 if changed or P.factor.size < size else idle + 1
-        spent, steps = 0, steps + 1
+        spent, steps, now.excess = 0, steps + 1, INFINITY
     return False
 
 
@@ -198,7 +224,7 @@ cdef class ActiveSet:
         """G @ vector."""
         cdef Problem* P = &self.problem
         cdef Py_ssize_t j
-        out = np.zeros(P.size)
+        out = zeros(P.size)
         cdef double* result = doubles(out)
         cdef const double* v = doubles(vector)
         with nogil:
@@ -223,13 +249,13 @@ cdef class ActiveSet:
         """
         cdef Problem* P = &self.problem
         cdef Py_ssize_t j, size = P.size, line = padded(size + 1)
-        new, step = w.copy(), np.zeros(size)
-        work, factored = np.zeros((12 + 2 * TILE_ROWS) * line + 8), np.zeros(size, np.uint8)
+        new, step, factored = cnp.PyArray_Copy(w), zeros(size), zeros(size, cnp.NPY_UINT8)
+        work = zeros((12 + 2 * PANEL) * line + 8)
         cdef double* free = aligned(doubles(work))
         P.c, P.pending, P.direction, P.slope = free, free + line, free + 2 * line, free + 3 * line
         P.cos, P.sin, P.norms = free + 4 * line, free + 5 * line, free + 6 * line
-        P.remainder, P.saved = free + 7 * line, free + (8 + 2 * TILE_ROWS) * line
-        for j in range(TILE_ROWS):
+        P.remainder, P.saved = free + 7 * line, free + (8 + 2 * PANEL) * line
+        for j in range(PANEL):
             P.products[j], P.solved[j] = free + (8 + 2 * j) * line, free + (9 + 2 * j) * line
         P.w, P.step = doubles(new), doubles(step)
         P.lam, P.tolerance = doubles(lam), doubles(tolerance)

@@ -5,6 +5,10 @@ cdef enum:  # a variable's standing with the factor
     IN_FACTOR
     HELD  # depends on the variables in the factor, and stays where it is during this step
 
+cdef enum:
+    # Columns that join the factor on one read of it, a multiple of TILE_ROWS.
+    PANEL = 16
+
 # A pivot below this share of its diagonal entry is compared with its own rounding error.
 cdef double SUSPECT_PIVOT = 1e-4
 # The rounding errors of a Gram entry and of a remainder, relative to the sizes that form them.
@@ -38,8 +42,8 @@ cdef struct Problem:
     double* sin
     double* remainder
     double* saved  # w, step, c and pending, before a bold step
-    double* products[TILE_ROWS]
-    double* solved[TILE_ROWS]
+    double* products[PANEL]
+    double* solved[PANEL]
 
 
 cdef inline double descent(Problem* P, Py_ssize_t j) noexcept nogil:
@@ -146,9 +150,26 @@ cdef Py_ssize_t next_columns(Problem* P, Py_ssize_t* chosen, Py_ssize_t most) no
     return count
 
 
+cdef void solve_panel(
+    Problem* P, const Py_ssize_t* chosen, Py_ssize_t count, Py_ssize_t known
+) noexcept nogil:
+    """The first `known` entries of the factor's row for each chosen column, in `solved`."""
+    cdef Py_ssize_t a, i, j, top = 0, tiles = (count + TILE_ROWS - 1) // TILE_ROWS
+    for a in range(tiles * TILE_ROWS):
+        j = chosen[min(a, count - 1)]
+        memset(P.solved[a], 0, padded(known) * sizeof(double))
+        for i in range(known):
+            P.products[a][i] = P.gram[j * P.stride + P.order[i]]
+    while top < known:  # a few rows of the factor at a time, which stay in the cache
+        i, top = top, min(top + 4 * TILE_COLUMNS, known)
+        for a in range(tiles):
+            j = a * TILE_ROWS
+            cholesky.forward_span(&P.factor, &P.products[j], &P.solved[j], i, top)
+
+
 cdef int factor_support(Problem* P) except -1 nogil:
     """Bring every non-zero variable into the factor, to zero, or to a halt; say if any moved."""
-    cdef Py_ssize_t chosen[TILE_ROWS + 1]
+    cdef Py_ssize_t chosen[PANEL + 1]
     cdef Py_ssize_t a, i, j, count, known
     cdef double pivot, size, error
     cdef double* x
@@ -156,17 +177,11 @@ cdef int factor_support(Problem* P) except -1 nogil:
     while True:
         check_signals(&P.last_look)
         known = P.factor.size if P.root == NULL else 0
-        count = next_columns(P, chosen, TILE_ROWS if known + TILE_ROWS <= P.capacity else 1)
+        count = next_columns(P, chosen, max(1, min(PANEL, P.capacity - P.factor.size)))
         if count == 0:
             return changed
         if count > 1:
-            for a in range(TILE_ROWS):
-                j = chosen[min(a, count - 1)]
-                memset(P.solved[a], 0, padded(known) * sizeof(double))
-                for i in range(P.factor.size):
-                    P.products[a][i] = P.gram[j * P.stride + P.order[i]]
-            if known:
-                cholesky.forward_tile(&P.factor, P.products, P.solved)
+            solve_panel(P, chosen, count, known)
         else:
             known = 0
         for a in range(count):
@@ -184,7 +199,7 @@ cdef int factor_support(Problem* P) except -1 nogil:
                 if P.factor.size == P.capacity or pivot <= error:
                     if exchange(P, j, size, error):
                         changed = True
-                        break  # the factor has changed under the rest of the tile
+                        break  # the factor has changed under the rest of the panel
                     continue
             P.order[P.factor.size], P.factored[j], changed = j, IN_FACTOR, True
             cholesky.append(&P.factor, x, pivot)

@@ -1,11 +1,10 @@
 """One pass over the optimality conditions of a penalty. Vectors are contiguous float64."""
 
-import numpy as np
-
 cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 
 from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.short cimport new_vector
 
 cnp.import_array()
 
@@ -35,7 +34,7 @@ def review(
     score, which is positive where a zero should move and infinite on the support.
     """
     cdef Py_ssize_t j, p = cnp.PyArray_SIZE(coef)
-    scores = np.empty(p)
+    scores = new_vector(p)
     cdef double* score = doubles(scores)
     cdef const double* w = doubles(coef)
     cdef const double* c = doubles(correlation)
