@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import thalweg as tw
 from thalweg._backends.dispatch import HOST, common_space
-from thalweg._backends.matrices import as_matrix
+from thalweg._backends.matrices import as_matrix, numpy_dense
 
 # On both sides of the kernels' vectors, tiles, bands and blocks.
 SHAPES = [(1, 1), (3, 9), (37, 2101), (530, 203), (4133, 13)]
@@ -89,3 +89,33 @@ def test_plain_sparse_code(rng, layout, dtype):
         matrix = as_matrix("X", layout(X), HOST)
     assert matrix.name == "SciPy sparse"
     check_views(matrix, X, rng)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gathered_columns_outlive_their_pool(level, rng, monkeypatch, dtype):
+    monkeypatch.setattr(numpy_dense, "CACHED_ENTRIES", 0)
+    X, shift, chosen = sample(rng, (37, 120), dtype), rng.normal(size=120), rng.permutation(120)
+    source = as_matrix("X", X, HOST).shifted(shift, None).take(chosen).for_working_sets()
+    sets = [rng.permutation(40)[:size] for size in (3, 5, 9, 9, 30, 30, 0, 40, 7, 20)]
+    blocks = [source.take(columns) for columns in sets]
+    assert blocks[0].stored.flags.f_contiguous
+    for columns, block in zip(sets, blocks, strict=True):
+        np.testing.assert_array_equal(block.rows(0, 37), (X - shift)[:, chosen[columns]])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_a_draft_is_within_its_error(level, rng, monkeypatch, shape, order):
+    monkeypatch.setattr(numpy_dense, "CACHED_ENTRIES", 0)
+    n, p = shape
+    X = rng.standard_cauchy(shape) * 10.0 ** rng.integers(-30, 30, p)
+    # All small entries of the spike round to zero, and a constant column adds up their errors.
+    X[:, 0], shift = 1, np.r_[0, X[0, 1:]]
+    spike = np.r_[1, np.full(n - 1, 0.499 / 32767)]
+    matrix, Z = as_matrix("X", np.asarray(X, order=order), HOST).shifted(shift, None), X - shift
+    for weights in (None, rng.random(n) * (rng.random(n) < 0.8)):
+        draft, s = matrix.draft(weights), np.ones(n) if weights is None else weights
+        for r in (rng.normal(size=n), Z[:, -1].copy(), np.ones(n), spike, np.zeros(n)):
+            bound = draft.error * np.sqrt(s @ Z**2) * np.sqrt(s @ r**2)
+            assert (np.abs(draft.rmatvec(r) - Z.T @ (s * r)) <= bound).all()
+    assert draft.error < 1e-3

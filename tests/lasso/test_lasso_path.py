@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
-from lasso_checks import Judge, problem
+from lasso_checks import WIDE, Judge, problem
 from sklearn import datasets, linear_model
 
 import thalweg as tw
+from thalweg._backends.matrices import numpy_dense
 
 FREE = np.r_[0, 0, np.inf, np.linspace(0.5, 2, 27)]
 OPTIONS = [
@@ -101,3 +102,45 @@ def test_one_missed_lam_fails_the_path(rng):
     X, y = problem(rng, 60, 400)
     with pytest.warns(tw.ConvergenceWarning, match="lam=0.01 "):
         assert not tw.lasso_path(X, y, [1e6, 0.01], max_iter=1).converged
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=lambda options: "-".join(options))
+@pytest.mark.parametrize("order", "CF")
+def test_a_draft_of_wide_x_hides_no_column(rng, monkeypatch, order, options):
+    monkeypatch.setattr(numpy_dense, "CACHED_ENTRIES", 0)
+    X, y = problem(rng, 40, 900)
+    X[:, 450:] = X[:, :450] * (1 + 1e-5 * rng.normal(size=(40, 450)))  # too close for 16 bits
+    options = options | {"sample_weight": rng.integers(0, 3, 40)}
+    if "penalty_weights" in options:
+        options["penalty_weights"] = np.r_[FREE, np.ones(870)]
+    path = tw.lasso_path(np.asarray(X, order=order), y, n_lams=12, **options)
+    assert path.converged
+    for k, lam in enumerate(path.lam):
+        judge = Judge(X, y, lam, **options)
+        value = judge.primal(path.coef[:, k], path.intercept[k])
+        bound = judge.dual(tw.lasso(X, y, lam, tol=1e-12, **options).dual)
+        assert value - bound - 1e-11 * value <= path.gap[k] <= 1e-8 * value
+
+
+@pytest.mark.parametrize("tol", [1e-2, 1e-8])
+@pytest.mark.parametrize("offset", [0, 1e3, 1e12])
+def test_a_narrow_path_reports_its_own_points(rng, offset, tol):
+    (X, y), s = problem(rng, 200, 9, rho=0.95), rng.random(200) * 1e5
+    X[:, 3], factors = 7, np.r_[np.inf, np.linspace(0.5, 2, 8)]
+    options = {"fit_intercept": True, "sample_weight": s, "penalty_weights": factors}
+    path = tw.lasso_path(X + offset, y, n_lams=8, lam_min_ratio=1e-7, tol=tol, **options)
+    assert not path.coef[[0, 3]].any()
+    for k, lam in enumerate(path.lam):
+        judge = Judge(X + offset - offset, y, lam, **options)  # exact, and keeps its digits
+        b = path.intercept[k] + offset * path.coef[:, k].astype(WIDE).sum()
+        value, best = judge.primal(path.coef[:, k], b), tw.lasso(judge.X, y, lam, **options)
+        assert path.objective[k] == pytest.approx(value, rel=1e-9)
+        assert value - best.objective <= path.gap[k] + 1e-9 * value
+
+
+def test_the_dual_point_is_feasible_where_the_gram_matrix_is_coarse(rng):
+    X, y = problem(rng, 2000, 6)
+    lam = 1e-7 * tw.lam_max(tw.lasso, X, y)
+    fit = tw.lasso(X, y, lam, tol=1e-4)
+    Judge(X, y, lam).check(fit, tol=1e-4)
+    assert (np.abs(X.astype(WIDE).T @ fit.dual) <= lam).all()

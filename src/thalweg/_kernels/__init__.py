@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from . import centring as centring
     from . import clipping as clipping
     from . import dense as dense
+    from . import draft as draft
     from . import dual_sweep as dual_sweep
     from . import factor as factor
     from . import gram as gram

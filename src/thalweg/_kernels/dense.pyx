@@ -7,7 +7,7 @@ cimport numpy as cnp
 from thalweg._kernels cimport vectors
 from thalweg._kernels.dense_view cimport View, doubles, source, view
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport LANES, ceil_div, load, real, splat, total, vec
+from thalweg._kernels.vectors cimport LANES, ceil_div, load, prefetch, real, splat, total, vec
 
 cnp.import_array()
 
@@ -23,8 +23,11 @@ cdef enum:
     MAX_PIECES = 64
     # Entries of the matrix that stay in the second-level cache between two reads.
     CACHED_ENTRIES = 65536
+    # Rows that are copied side by side: two cache lines of each column.
+    COPIED_ROWS = 16
 
 cdef double NANOSECONDS_PER_ENTRY = 0.15
+cdef double NANOSECONDS_PER_MISS = 3
 
 cdef struct Job:
     View X
@@ -338,6 +341,36 @@ def residual(
     with nogil:
         run(residual_task, &fused, pieces, threads_for(2 * NANOSECONDS_PER_ENTRY * v.n * v.p))
     return r, out.sum(axis=0)
+
+
+cdef struct Copy:
+    View X
+    void* out
+
+
+cdef inline void copy_rows(View* v, const real* X, real* out, Py_ssize_t top) noexcept nogil:
+    cdef Py_ssize_t i, j, ahead, bottom = min(top + COPIED_ROWS, v.n)
+    for j in range(v.p):
+        ahead = v.columns[min(j + 2, v.p - 1)]
+        for i in range(top, bottom):
+            prefetch(X + i * v.stride + ahead)
+            out[j * v.n + i] = X[i * v.stride + v.columns[j]]
+
+
+cdef void copy_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Copy* job = <Copy*>argument
+    if job.X.single:
+        copy_rows(&job.X, <const float*>job.X.data, <float*>job.out, index * COPIED_ROWS)
+    else:
+        copy_rows(&job.X, <const double*>job.X.data, <double*>job.out, index * COPIED_ROWS)
+
+
+def copy_columns(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray out):
+    """out[:] = X[:, columns], from C order to Fortran order."""
+    cdef Copy job = Copy(view(X, columns, np.empty(len(columns))), cnp.PyArray_DATA(out))
+    cdef int threads = threads_for(NANOSECONDS_PER_MISS * job.X.n * job.X.p)
+    with nogil:
+        run(copy_task, &job, ceil_div(job.X.n, COPIED_ROWS), threads)
 
 
 def dot(cnp.ndarray a, cnp.ndarray b):

@@ -53,6 +53,7 @@ kernels = [
   'centring',
   'clipping',
   'dense',
+  'draft',
   'dual_sweep',
   'factor',
   'gram',

@@ -1,8 +1,9 @@
 """The Lasso, for one lam or a path."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from .._driver.monitor import Callback
 from .._driver.units import Units
 from .._methods import exact
 from .._methods.costs import WORKING_SET_PASSES, gram_fits
+from .._methods.lasso import gram_path
 from .._methods.lasso.descent import Certificate, LassoDescent
 from .._methods.rounding import EPS, RESIDUAL_EPS
 from .._results import Fit
@@ -24,6 +26,10 @@ from .._typing import Array, Floats, Indices
 PASSES_PER_LAM = 2
 # The first pass, the working set and its factor hold this many p x p matrices between them.
 GRAM_COPIES = 3
+# A draft of X costs about this many passes to make, and saves most of each later one.
+DRAFT_PASSES = 8
+# Beyond this many columns, the solves of a path take longer than their separate certificates.
+MAX_JOINT_COLUMNS = 128
 # Terms of X @ coef that exceed y by this factor would cost the objective too many digits.
 CANCELLATION = 1e4
 
@@ -98,7 +104,7 @@ def lasso(
     >>> tw.lasso([[1, 0], [0, 1]], [3.0, 0.5], 1.0).coef
     array([2., 0.])
     """
-    build = _builder(fit_intercept, penalty_weights, positive)
+    build = _builder(ScaledLasso, fit_intercept, penalty_weights, positive)
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     return solve("lasso", build, call, lam)
 
@@ -147,7 +153,10 @@ def lasso_path(
     array([[2.  , 2.75],
            [0.  , 0.25]])
     """
-    build = _builder(fit_intercept, penalty_weights, positive)
+    lams = None if lams is None else _inputs.lams(lams)
+    grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else lams
+    kind = partial(ScaledLassoPath, grid=grid, relative=lams is None)
+    build = _builder(kind, fit_intercept, penalty_weights, positive)
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     return solve_path("lasso_path", build, call, lams, n_lams, lam_min_ratio)
 
@@ -161,13 +170,15 @@ def lasso_lam_max(
     penalty_weights: Any = None,
     positive: bool = False,
 ) -> float:
-    build = _builder(fit_intercept, penalty_weights, positive)
+    build = _builder(ScaledLasso, fit_intercept, penalty_weights, positive)
     return solve_lam_max(build, Call(X, y, sample_weight))
 
 
-def _builder(fit_intercept: Any, penalty_weights: Any, positive: Any) -> partial["ScaledLasso"]:
+def _builder(
+    kind: Callable[..., "ScaledLasso"], fit_intercept: Any, penalty_weights: Any, positive: Any
+) -> partial["ScaledLasso"]:
     return partial(
-        ScaledLasso,
+        kind,
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
         penalty_weights=penalty_weights,
         positive=_inputs.flag("positive", positive),
@@ -182,6 +193,8 @@ def whole_gram_pays(X: Matrix, solves: int) -> bool:
 
 
 class ScaledLasso:
+    """Takes the caller's lam and coefficients to the units of `LassoDescent`, and back."""
+
     _certificate: Certificate
     _penalty: Floats
 
@@ -213,7 +226,7 @@ class ScaledLasso:
             pass
         descent, design = self._descent, self._design
         pull = descent.correlation if self._positive else np.abs(descent.correlation)
-        noise = design.noise * math.sqrt(descent.squares) + RESIDUAL_EPS * EPS * descent.size()
+        noise = design.noise * math.sqrt(descent.squares) + RESIDUAL_EPS * EPS * descent.size
         real = (pull > noise * design.reach) & ~self._free
         real[self._held] = False
         top = float(np.max(pull[real] / self._factors[real], initial=0.0))
@@ -286,5 +299,60 @@ class ScaledLasso:
         penalty[self._held] = np.inf
         return penalty
 
-    def _unscaled(self, value: float) -> float:
+    def _unscaled(self, value: Any) -> Any:
         return value * self._units.y * self._units.weight * self._units.y
+
+
+class ScaledLassoPath(ScaledLasso):
+    """Prepares for many lams: it solves them at once if X is narrow, or else drafts X."""
+
+    def __init__(
+        self,
+        data: _inputs.Data,
+        tol: float,
+        solves: int,
+        *,
+        grid: Floats,
+        relative: bool,
+        **options: Any,
+    ) -> None:
+        """The lams are `grid`, times the largest if it is `relative`."""
+        super().__init__(data, tol, solves, **options)
+        self._tol, self._grid, self._relative = tol, grid, relative
+        self._solved: dict[float, Point] = {}
+        self._point: Point | None = None
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        descent, design = self._descent, self._design
+        narrow = descent.set.has_whole_gram and len(design.norms) <= MAX_JOINT_COLUMNS
+        unrounded = not self._data.X.single and HOST.all(self._units.coef == 1)
+        if narrow and unrounded and not HOST.any(self._free):
+            self._solve_all(np.sort(self._grid * (lam if self._relative else 1))[::-1])
+        elif not descent.set.has_whole_gram and len(self._grid) >= DRAFT_PASSES:
+            descent.draft = design.matrix.draft(design.weights)
+        super().start(coef, lam)
+
+    def _solve_all(self, lams: Floats) -> None:
+        design, units = self._design, self._units
+        penalties = np.outer(lams / units.y / units.weight, self._factors)
+        penalties[:, self._held] = np.inf
+        found = gram_path.solve_all(self._descent, penalties, self._tol, self._positive)
+        intercepts, proven = np.zeros(len(lams)), found.proven
+        if design.mean is not None:
+            y_mean, means = sum(units.survey.y_mean), design.mean + design.matrix.shift
+            intercepts = (y_mean - HOST.dots(found.coefs, means)) * units.y
+            # Once squared, the rounding of that sum must vanish beside the squared residuals.
+            terms = abs(y_mean) + HOST.dots(np.abs(found.coefs), np.abs(means))
+            proven &= EPS * (len(means) * terms) ** 2 < found.squares / design.total
+        objectives, gaps = self._unscaled(found.objectives), self._unscaled(found.gaps)
+        points = map(Point, found.coefs, intercepts.tolist(), objectives.tolist(), gaps.tolist())
+        self._solved = dict(compress(zip(lams.tolist(), points, strict=True), proven.tolist()))
+
+    def iterate(self, lam: float) -> Iterator[Step]:
+        self._point = point = self._solved.get(lam)
+        if point is None:
+            return super().iterate(lam)
+        return iter([Step(point.objective, point.gap, True)])
+
+    def point(self) -> Point:
+        return self._point or super().point()

@@ -63,6 +63,10 @@ class Matrix(ABC):
     def take(self, columns: Indices) -> Self:
         """These distinct columns, in this order."""
 
+    def for_working_sets(self) -> "Matrix":
+        """The same matrix, for a caller that takes overlapping sets of columns and rereads them."""
+        return self
+
     @abstractmethod
     def take_rows(self, rows: Array) -> Self:
         """A compact copy of these distinct rows, in this order. `rows` is an array of `space`."""
@@ -138,6 +142,10 @@ class Matrix(ABC):
 
     def sparse_rows(self) -> Any:
         """The rows as the sparse kernels take them, or None if they cannot."""
+        return None
+
+    def draft(self, weights: Array | None) -> Any:
+        """A copy in a quarter of the bytes, with an `rmatvec` of known `error`, or None."""
         return None
 
     def normal(self, v: Floats, weights: Array | None) -> Floats:

@@ -2,7 +2,7 @@
 
 from functools import reduce
 from operator import iadd
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,12 @@ FUSED_COLUMNS = {"C": 2048, "F": 128}
 
 # Picking more than this share of a row's entries takes longer than streaming all of them.
 WHOLE_ROW_SHARE = 1 / 16
+# A matrix with fewer entries stays in the cache, where no copy of it is much quicker to read.
+CACHED_ENTRIES = 2**20
+# The most columns of which `GatheringMatrix` holds copies, as a share of all.
+GATHERED_SHARE = 0.3
+# A new pool has room for this many times the set that starts it.
+POOL_GROWTH = 4
 
 
 class NumpyMatrix(ArrayApiMatrix):
@@ -27,6 +33,11 @@ class NumpyMatrix(ArrayApiMatrix):
     def stored(self) -> Array:
         """The array beneath, before any choice of columns and any shift."""
         return self._X
+
+    def for_working_sets(self) -> Matrix:
+        if self._X.flags.f_contiguous or self.entries < CACHED_ENTRIES:
+            return self
+        return GatheringMatrix(self._X, self.space, self._columns, self.shift)
 
     def take_rows(self, rows: Indices) -> Self:
         # The copy keeps the layout, so that it is read and written along the same lines.
@@ -51,6 +62,11 @@ class NumpyMatrix(ArrayApiMatrix):
         if self._streams():
             return _kernels.dense.rmatvec(self._X, None, self._spread(self.shift), r)[self._columns]
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
+
+    def draft(self, weights: Floats | None) -> Any:
+        if self.single or self.entries < CACHED_ENTRIES:
+            return None
+        return _kernels.draft.Draft(self._X, self._columns, self.shift, weights)
 
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
         fused = self._fused(None, -v, 0.0, weights)
@@ -126,3 +142,43 @@ class NumpyMatrix(ArrayApiMatrix):
         bordered = _kernels.gram.gram(self._X, self._columns, self.shift, weights, 0, y, every_row)
         gram = np.ascontiguousarray(bordered[:p, :p])
         return Moments(bordered[p + 1, :p].copy(), bordered[p, :p].copy(), gram.diagonal(), gram)
+
+
+class GatheringMatrix(NumpyMatrix):
+    """In C order, each entry of a column costs a cache line. So `take` copies a column only once.
+
+    The copies are appended to a pool in Fortran order, which all subsets share.
+    """
+
+    _pool: Array = None
+    _slots: Indices  #: where each column is in the pool, or -1
+    _used: int
+
+    def take(self, columns: Indices) -> Any:
+        source = columns if self._columns is None else self._columns[columns]
+        most = int(GATHERED_SHARE * self._X.shape[1])
+        if not 0 < len(source) <= most:
+            self._pool = None
+            return NumpyMatrix(self._X, self.space, source, self.shift[columns])
+        new = source if self._pool is None else source[self._slots[source] < 0]
+        if self._pool is None or self._used + len(new) > self._pool.shape[1]:
+            self._renew(source, min(POOL_GROWTH * len(source), most))
+            new = source[self._slots[source] < 0]
+        _kernels.dense.copy_columns(self._X, new, self._append(new))
+        return NumpyMatrix(self._pool, self.space, self._slots[source], self.shift[columns])
+
+    def _renew(self, wanted: Indices, capacity: int) -> None:
+        """Start another pool, with those of the wanted columns that the old one has."""
+        old, n = self._pool, self.shape[0]
+        kept = wanted[:0] if old is None else wanted[self._slots[wanted] >= 0]
+        places = kept if old is None else self._slots[kept]
+        self._pool = np.empty((n, capacity), self._X.dtype, order="F")
+        self._slots, self._used = np.full(self._X.shape[1], -1), 0
+        if old is not None:  # "clip" writes straight to `out`
+            old.T.take(places, axis=0, out=self._append(kept).T, mode="clip")
+
+    def _append(self, columns: Indices) -> Array:
+        """Room for these columns."""
+        start, self._used = self._used, self._used + len(columns)
+        self._slots[columns] = np.arange(start, self._used)
+        return self._pool[:, start : self._used]

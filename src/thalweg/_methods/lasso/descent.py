@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from ..._backends.dispatch import HOST
 from ..._typing import Array, Floats
 from ..design import Design, Survey
 from ..rounding import EPS, INNER_SHARE, MAX_CANCELLATION, RESIDUAL_EPS, ROUNDING_SHARE
+from .screening import screened_correlation
 from .working_set import WorkingSet
 
 # Continuation: far from its goal, the penalty falls by this factor in each iteration.
 CONTINUATION = 0.3
 # While more columns are sure to enter, the inner solve stops at this share of the worst violation.
 FORCING = 0.02
-# The relative error allowed in what comes from the Gram matrix, not from the residual.
+# The relative error allowed in an objective that comes from the Gram matrix, not from the residual.
 GRAM_ERROR = 5e-10
 # For a remote X, the Gram matrix also serves free columns while the terms that it has summed are
 # within this factor of the residual. Its correlations are then right to rounding. If they do not
@@ -56,15 +57,18 @@ class LassoDescent:
         self.design, self._y, self._positive, self._tol = survey.design, survey.y, positive, tol
         self.set = WorkingSet(survey.design, survey.gram, solves)
         self.coef = np.zeros(len(survey.correlation))
-        self.correlation = survey.correlation
+        self.correlation = survey.correlation  #: with a draft, only a bound outside the set
+        self.draft: Any = None  #: the matrix's `draft`, if its caller wants one used
         self.squares = self.design.squares(survey.y)
         self.y_norm = math.sqrt(self.squares)
-        self._norms = np.where(self.design.norms > 0, self.design.norms, 1)
+        self.size = self.y_norm  #: a bound on the norm of |y| + |Z| |w|
+        self._noise, matrix = self.design.noise, self.design.matrix
+        self._norms = self.design.norms + (self.design.norms == 0)
         self._slack = _slack(survey.design)
         self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
         self._span = self.y_norm  # the size of all that has been summed since the last pass
         self._carried = 0  # steps since the residual was last computed from y
-        self._sparing = self.design.matrix.remote  # whether REMOTE_SPAN applies
+        self._sparing = matrix.remote  # whether REMOTE_SPAN applies
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
     def residual(self) -> Array:
@@ -85,14 +89,13 @@ class LassoDescent:
         if not len(support):
             return
         residual = self.design.take(support).subtract(self._y, coef[support])
-        if (
-            self.design.squares(residual) / 2 + dot(penalty[support], np.abs(coef[support]))
-            < before
-        ):
-            self.coef, self._on_path = coef, False
+        squares = self.design.squares(residual)
+        if squares / 2 + dot(penalty[support], np.abs(coef[support])) < before:
             if not self.set.has_whole_gram:
                 self.set.assign(np.where(coef != 0, np.inf, -np.inf), len(support))
-            self._observe(residual, self.design.squares(residual))
+            self.coef, self._on_path = coef, False
+            self._move(coef[self.set.columns])
+            self._observe(residual, squares, penalty)
 
     def iterate(self, penalty: Floats) -> Iterator[Certificate]:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
@@ -125,7 +128,7 @@ class LassoDescent:
         """The duality gap at the residual, shrunk until it is feasible."""
         if self._residual is None and not self._gram_suffices(penalty, self.squares, self._span):
             residual = self.residual()
-            self._observe(residual, self.design.squares(residual))
+            self._observe(residual, self.design.squares(residual), penalty)
         norm = math.sqrt(self.squares)
         factor, value, gap, violation, level, scores = _kernels.optimality.review(
             self.coef,
@@ -137,14 +140,13 @@ class LassoDescent:
             ROUNDING_SHARE * self._tol,
             self._positive,
         )
-        objective, size = self.squares / 2 + value, self.size()
-        rounding = EPS * size  # of the residual, which w's own rounding causes
-        gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         if self._residual is None:
-            # Each correlation's error counts twice, times its coefficient.
-            error = self._correlation_error(self._span, size)
-            share = self._gram_error(penalty, error)
-            gap += 2 * (value * share if share <= GRAM_ERROR else error * (size - self.y_norm))
+            error = self._noise * self._span + EPS * self.size
+            gap += 2 * error * (self.size - self.y_norm)  # for each column, times its coefficient
+            if (share := self._share_of_penalty(error, penalty)) <= ROUNDING_SHARE * self._tol:
+                factor, gap = factor / (1 + share), gap + share * value  # feasible in spite of it
+        objective, rounding = self.squares / 2 + value, EPS * self.size  # w's, in the residual
+        gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
         converged = gap <= self._tol * objective + floor**2 / 2
         if not (converged or value) and self.set.matrix_free and _is_void(penalty):
@@ -152,10 +154,14 @@ class LassoDescent:
         return Certificate(objective, gap, converged, factor, violation, level, scores)
 
     def _improve(self, penalty: Floats, current: Certificate, rough: bool) -> None:
-        rough |= self.set.choose(current.scores)
+        earlier = self.set.columns
+        rough |= not self.set.has_whole_gram and self.set.choose(current.scores)
         columns, block = self.set.columns, self.set.block
         if not len(columns):
             return
+        if self.draft is not None and columns is not earlier:
+            self.correlation[columns] = block.correlate(self.residual())
+            self.draft = self.draft if self.set.allows_copies else None
         lam, c = penalty[columns], self.correlation[columns]
         norm = math.sqrt(self.squares)
         tolerance = INNER_SHARE * np.maximum(self._tol * lam, norm * self._slack[columns])
@@ -164,13 +170,14 @@ class LassoDescent:
             loose = block.norms if self.set.matrix_free else block.norms * (lam > 0)
             tolerance = np.maximum(tolerance, FORCING * current.violation * loose)
         w, step = self.set.solve(self.coef[columns], c, lam, tolerance, EPS * norm, self._positive)
-        length, size = dot(np.abs(step), block.reach), self.size()
+        length, size = dot(np.abs(step), block.reach), self.size
 
         if self.set.has_whole_gram:
             after = c - self.set.product(step)
             squares = self.squares - dot(step, c + after)
             if self._gram_suffices(penalty, squares, self._span + length):
-                self.coef[columns], self.correlation[columns] = w, after
+                self._move(w)
+                self.correlation[columns] = after
                 self.squares, self._residual, self._span = squares, None, self._span + length
                 return
         # A short step adds less rounding than starting again from y would.
@@ -183,38 +190,47 @@ class LassoDescent:
         objective = squares / 2 + dot(np.where(w != 0, lam, 0), np.abs(w))
         # Large coefficients must gain more than their own rounding may lose.
         objective += (EPS * max(dot(np.abs(w), block.reach) - size, 0)) ** 2 / 2
-        allowance = self.design.noise * min(size, MAX_CANCELLATION * self.y_norm)
+        allowance = self._noise * min(size, MAX_CANCELLATION * self.y_norm)
         if math.sqrt(objective) <= math.sqrt(current.objective) + allowance:
-            self.coef[columns] = w
-            self._observe(residual, squares)
+            self._move(w)
+            self._observe(residual, squares, penalty)
 
-    def _observe(self, residual: Array, squares: float) -> None:
+    def _move(self, w: Floats) -> None:
+        """Give the set's columns these coefficients."""
+        columns = self.set.columns
+        self.coef[columns] = w
+        self.size = self.y_norm + _kernels.reductions.magnitude(
+            self.coef, self.design.reach, columns
+        )
+
+    def _observe(self, residual: Array, squares: float, penalty: Floats) -> None:
         self._residual, self.squares, self._span = residual, squares, math.sqrt(squares)
-        self.correlation = self.design.correlate(residual)
+        if self.draft is None:
+            self.correlation = self.design.correlate(residual)
+        else:
+            self.correlation = screened_correlation(
+                self.draft, self.set, residual, penalty, self._positive
+            )
 
-    def size(self) -> float:
-        """A bound on the norm of |y| + |Z| |w|."""
-        reach, columns = self.design.reach, self.set.columns
-        return self.y_norm + _kernels.reductions.magnitude(self.coef, reach, columns)
-
-    def _correlation_error(self, span: float, size: float) -> float:
-        """The most that a unit column's correlation differs from that of `residual()`."""
-        return self.design.noise * span + EPS * size
-
-    def _gram_error(self, penalty: Floats, error: float) -> float:
-        """The most that such an error is for any column, over its penalty."""
+    def _share_of_penalty(self, error: float, penalty: Floats) -> float:
+        """The most that an error in a unit column's correlation is for any, over its penalty."""
         return error * _kernels.reductions.largest_ratio(self.design.reach, penalty)
 
     def _gram_suffices(self, penalty: Floats, squares: float, span: float) -> bool:
-        allowed = min(ROUNDING_SHARE * self._tol, GRAM_ERROR)
-        if not self.design.noise * span**2 <= allowed * squares / 4:
+        if not gram_keeps_objective(self._noise, span, squares, self._tol):
             return False
-        error = self._correlation_error(span, size := self.size())
-        return self._gram_error(penalty, error) <= allowed or (
+        allowed, size = ROUNDING_SHARE * self._tol, self.size
+        error = self._noise * span + EPS * size  # between the Gram matrix and `residual()`
+        return self._share_of_penalty(error, penalty) <= allowed or (
             self._sparing
             and max(span, size) <= REMOTE_SPAN * math.sqrt(squares)
-            and error * size <= allowed * squares
+            and error * size <= min(allowed, GRAM_ERROR) * squares
         )
+
+
+def gram_keeps_objective(noise: float, span: Any, squares: Any, tol: float) -> Any:
+    """Whether squares that come from the Gram matrix are right, after terms of size `span`."""
+    return noise * span**2 <= min(ROUNDING_SHARE * tol, GRAM_ERROR) * squares / 4
 
 
 def _is_void(penalty: Floats) -> bool:
@@ -224,9 +240,10 @@ def _is_void(penalty: Floats) -> bool:
 
 def _slack(design: Design) -> Floats:
     """For each column, the largest correlation with a unit vector that rounding explains."""
-    raw = design.reach + math.sqrt(design.total) * np.abs(design.matrix.shift)
-    summing = math.sqrt(design.matrix.shape[0]) / 8 * design.reach
-    return EPS * (np.minimum(RAW_SLACK * raw, SHIFTED_SLACK * design.reach) + summing)
+    summing = math.sqrt(design.matrix.shape[0]) / 8
+    offset = np.abs(design.matrix.shift) * (RAW_SLACK * EPS * math.sqrt(design.total))
+    offset = np.minimum(offset, (SHIFTED_SLACK - RAW_SLACK) * EPS * design.reach)
+    return (RAW_SLACK + summing) * EPS * design.reach + offset
 
 
 class _Progress:

@@ -1,5 +1,7 @@
 """An L1-penalised quadratic on a changing set of columns, by the method that suits their shape."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ... import _kernels
@@ -16,8 +18,13 @@ from .orthant_cg import OrthantCG
 MIN_SPARE = 48
 # Otherwise they are this share of the support: fewer cost passes, and more cost Gram entries.
 MIN_GROWTH, MAX_GROWTH = 0.25, 0.6
+# A set that is a copy costs several passes to change. So if the support has filled this share of
+# it, it grows by up to this many times the support.
+SATURATED, SATURATED_GROWTH = 0.8, 3
 # A set whose Gram matrix costs this share of a pass over X is never too large.
 CHEAP_PASSES = 0.5
+# Copies that speed up reading X leave this share of its size for the Gram matrix.
+COPIES_LEAVE = 0.15
 # Once conjugate gradients have proved slow, a Gram matrix may take twice X, or this much.
 RESCUE_BYTES = 2**28
 # Passes over the set that a well-conditioned solve by conjugate gradients takes.
@@ -40,7 +47,7 @@ class WorkingSet:
     """
 
     def __init__(self, design: Design, gram: Floats | None, solves: int) -> None:
-        self._design = design
+        self.design, self._source = design, design.matrix.for_working_sets()
         self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
         self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
@@ -68,13 +75,18 @@ class WorkingSet:
 
     @property
     def has_whole_gram(self) -> bool:
-        return self._active is not None and len(self.columns) == self._design.matrix.shape[1]
+        return self._active is not None and len(self.columns) == self.design.matrix.shape[1]
 
     @property
     def matrix_free(self) -> bool:
         """Whether a Gram matrix is out of the question, however slow conjugate gradients are."""
-        room = max(2 * self._design.matrix.nbytes, RESCUE_BYTES)
+        room = max(2 * self.design.matrix.nbytes, RESCUE_BYTES)
         return not gram_fits(len(self.columns), room, self._copied_bytes())
+
+    @property
+    def allows_copies(self) -> bool:
+        """Whether the Gram matrix leaves room for a draft of X and for gathered columns."""
+        return gram_fits(len(self.columns), int(COPIES_LEAVE * self.design.matrix.nbytes))
 
     def lacks(self, scores: Floats) -> bool:
         """Whether a column of positive score is outside the set."""
@@ -91,12 +103,14 @@ class WorkingSet:
         support = int(np.count_nonzero(scores[self.columns] == np.inf))
         # Near misses fill the spare places, as they are the next to enter.
         spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
+        if self.design.matrix.take_copies and support > SATURATED * len(self.columns):
+            spare = max(spare, min((wanted - support) / 2, SATURATED_GROWTH * support))
         self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))
         return wanted > len(self.columns)
 
     def _cheap_size(self) -> float:
         """How many columns like the present ones have a Gram matrix that costs little."""
-        X, block = self._design.matrix, self.block.matrix
+        X, block = self.design.matrix, self.block.matrix
         ratio = CHEAP_PASSES * X.entries / max(block.gram_passes * block.entries, 1)
         return min(len(self.columns) * ratio**0.5, X.shape[0] / 2)
 
@@ -106,13 +120,15 @@ class WorkingSet:
         if size < len(scores):
             chosen[np.argpartition(scores, -size)[:-size]] = False
         if self._active is None and chosen.all():
-            self.columns, self.block = np.arange(len(chosen)), self._design
+            self.columns, self.block = np.arange(len(chosen)), self.design
             return
         kept = np.flatnonzero(chosen[self.columns])
         chosen[self.columns] = False
         self.columns = np.concatenate([self.columns[kept], np.flatnonzero(chosen)])
-        self.block = self._design  # frees the old block before the new one is made
-        self.block = self._design.take(self.columns)
+        self.block = self.design  # frees the old block before the new one is made
+        if not self.allows_copies:
+            self._source = self.design.matrix
+        self.block = replace(self.design, matrix=self._source).take(self.columns)
         if self._active is not None and self._gram_pays(len(kept)):
             self._extend(kept)
         else:
@@ -200,6 +216,6 @@ class WorkingSet:
         price = share * matrix.gram_passes * (1 - (known / size) ** 2)
         price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
         budget = self.budget + 2 * self._cg.products
-        if not gram_fits(size, self._design.matrix.nbytes, self._copied_bytes()):
+        if not gram_fits(size, self.design.matrix.nbytes, self._copied_bytes()):
             budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow
         return not self.matrix_free and (self._insist or price <= budget)
