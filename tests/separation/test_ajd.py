@@ -1,5 +1,7 @@
 """Joint diagonalisation recovers known bases, and reports the gradient that plain NumPy finds."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -32,6 +34,40 @@ def test_recovers_the_basis(backend, rng, orthogonal, d, noise):
     check_order_and_signs(mixing, np.diag(C.mean(axis=0)), powers)
     if not orthogonal:
         np.testing.assert_allclose(powers, 1)
+
+
+def exact_gradient_norm(C, B, orthogonal):
+    C, B = (np.vectorize(Fraction)(a) for a in (C, B))
+    D = (B @ C @ B.T).astype(float)
+    G = np.mean(D / np.diagonal(D, axis1=1, axis2=2)[:, :, None], axis=0) - np.eye(len(B))
+    return np.abs((G - G.T) / 2 if orthogonal else G).max()
+
+
+@pytest.mark.parametrize("smallest", [1e-5, 1e-6])
+def test_a_badly_conditioned_mixture_meets_tol_in_exact_arithmetic(backend, rng, smallest):
+    A = basis(rng, 5, 5, True) * np.geomspace(1, smallest, 5) @ basis(rng, 5, 5, True)
+    C, _ = covariances(rng, k=5, noise=0.1, A=A)
+    C = (C + C.mT) / 2
+    result = tw.ajd(backend.array(C))
+    norm = exact_gradient_norm(C, backend.numpy(result.unmixing), False)
+    assert result.converged
+    assert result.gradient_norm == pytest.approx(norm, abs=1e-9)
+
+
+@both
+@pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")
+@pytest.mark.parametrize("silence", [1e-7, 1e-8, 1e-11])
+def test_sources_that_fall_silent_get_their_true_gradient(rng, orthogonal, silence):
+    powers = np.where(np.eye(12, 5), silence, rng.uniform(0.2, 2, (12, 5)))
+    A = basis(rng, 5, 5, orthogonal)
+    C = A * powers[:, None, :] @ A.T
+    C = (C + C.mT) / 2
+    result = tw.ajd(C, orthogonal=orthogonal)
+    norm = exact_gradient_norm(C, result.unmixing, orthogonal)
+    assert result.gradient_norm == pytest.approx(norm, rel=1e-2, abs=1e-10)
+    assert result.converged == (norm <= 1e-7)
+    assert result.converged or silence < 1e-7
+    assert tw.amari_distance(result.unmixing, A) < 1e-12
 
 
 def test_two_matrices_give_generalised_eigenvectors(rng):

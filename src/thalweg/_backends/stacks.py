@@ -1,6 +1,6 @@
 """The passes that joint diagonalisation makes over a stack of square matrices."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from .. import _kernels
 from .._typing import Array, Floats, Indices
 from .dispatch import Space, blocks
 from .matrices import Matrix, as_matrix
+
+MANTISSA = np.finfo(np.float64).nmant
 
 
 class Ratios(NamedTuple):
@@ -75,6 +77,19 @@ class Stack:
         D = left @ self._C @ left.T
         return type(self)((D + D.mT) * halves[:, None, None], self._space)
 
+    def fine_congruence(self, W: Floats, factors: Floats, units: Floats) -> Self:
+        """`congruence`, with about seven more digits where the products cancel.
+
+        `units` are powers of two near the sizes of the channels.
+        """
+        xp, move = self._space.xp, self._space.asarray
+        left = move(W * units)
+        exact, rest = _split_product(xp, left, self._C / move(units) / move(units[:, None]))
+        exact, more = _split_product(xp, exact, left.T)
+        D = exact + (more + rest @ left.T)
+        D = (D + D.mT) * move(factors[:, None, None] / 2)
+        return type(self)(self._space.contiguous(D), self._space)
+
     def log_dets(self, shift: Floats) -> Floats:
         """log det(C[i] - diag(shift)), or NaN where that is not positive definite."""
         # Libraries disagree on what a failed Cholesky factorisation does. Scaling to a unit
@@ -135,6 +150,20 @@ class CudaStack(Stack):
         vectors = xp.stack([w @ xp.log(p), move(power_weights) @ p])
         sums = xp.concat([vectors, images[:, 0] @ left.T, inverse.T @ p]).get()
         return Ratios(sums[0], sums[1], sums[2 : 2 + k], sums[2 + k :])
+
+
+def _split_product(xp: Any, A: Array, B: Array) -> tuple[Array, Array]:
+    """A @ B, as an exact product of leading bits and a small rest (Ozaki et al. 2012)."""
+    # Sums of products of integers with this many bits are exact.
+    bits = (MANTISSA - A.shape[-1].bit_length()) // 2
+
+    def leading(M: Array, axis: int) -> Array:
+        # Adding a number this large rounds a line to one grid.
+        large = xp.max(xp.abs(M), axis=axis, keepdims=True) * 2.0 ** (MANTISSA + 2 - bits)
+        return (M + large) - large
+
+    A1, B1 = leading(A, -1), leading(B, -2)
+    return A1 @ B1, A1 @ (B - B1) + (A - A1) @ B
 
 
 def as_stack(C: Array, space: Space) -> Stack:

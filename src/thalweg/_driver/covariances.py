@@ -34,6 +34,7 @@ class Covariances:
         (C,) = space.align(C=real_array("C", C, space))
         if C.ndim != 3 or C.shape[1] != C.shape[2] or 0 in C.shape:
             raise ValueError(f"C must have shape (matrices, d, d), not {tuple(C.shape)}")
+        self._unit = 1.0  # of the basis that was asked for
         self.single = is_single(C, space)
         self._all = self._stack = as_stack(C, space)
         weights = np.ones(C.shape[0])
@@ -59,6 +60,7 @@ class Covariances:
             for shares in (self._factors / len(traces), self.weights)
         )
         basis, noise = self._span(scale)
+        self._units = power_of_two(scale)
         # Order and signs are judged in channels that have unit power under the caller's mean.
         inverse_scale = np.where(basis.inverse_scale > 0, 1 / deviations, 0)
         self._basis = basis._replace(inverse_scale=inverse_scale)
@@ -79,9 +81,16 @@ class Covariances:
         if live.sum() > len(basis.variances):
             with serial_blas():
                 Q = np.linalg.qr(basis.backward)[0]
-        unit = float(power_of_two(basis.inverse_scale[live].min()))
+        self._unit = unit = float(power_of_two(basis.inverse_scale[live].min()))
         basis = basis._replace(forward=Q.T, backward=Q, inverse_scale=basis.inverse_scale / unit)
         return basis, self._stack.congruence(unit * Q.T, self._factors)
+
+    def rebased(self, basis: Basis, W: Floats) -> tuple[Basis, Stack]:
+        """`basis` turned by W, and the matrices in it, taken from C in extra precision."""
+        basis = basis.turned(W)
+        return basis, self._stack.fine_congruence(
+            self._unit * basis.forward, self._factors, self._units
+        )
 
     def _span(self, scale: Floats) -> tuple[Basis, float]:
         """The range of the mean matrix, and the eigenvalue under which a matrix is singular."""

@@ -83,8 +83,7 @@ def conclude(
     **fields: Any,
 ) -> Separation:
     """Put the sources, which have these powers, in order, and warn if the solve fell short."""
-    with serial_blas():
-        unmixing, mixing = W @ basis.forward, basis.backward @ np.linalg.inv(W)
+    unmixing, mixing = basis.turned(W)[:2]
     patterns = mixing * basis.inverse_scale[:, None]
     order = np.argsort(-powers * np.sum(patterns**2, axis=0), kind="stable")
     peaks = np.argmax(np.abs(patterns) >= (1 - TIE) * np.abs(patterns).max(axis=0), axis=0)

@@ -1,17 +1,27 @@
 """Approximate joint diagonalisation."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .. import _inputs
 from .._backends.dispatch import common_space, solver_space
+from .._backends.stacks import Ratios
 from .._driver import separation
 from .._driver.covariances import Covariances
 from .._driver.monitor import Callback, Monitor
+from .._methods.rounding import EPS
 from .._methods.separation.ajd_descent import AjdDescent, spectral_start
+from .._methods.separation.relative_lbfgs import Point
 from .._methods.separation.whitening import nearest_orthogonal
 from .._separation import Separation
+from .._typing import Floats
+
+# A gradient is checked on C itself if its error may be over this share of tol.
+DOUBT_SHARE = 0.01
+# The descent goes on from so many checks that fail. Rounding B is then what limits it.
+MAX_RETRIES = 3
 
 ROUNDING = (
     "tol is below the rounding error of the gradient, which grows with the condition numbers of "
@@ -89,22 +99,14 @@ def ajd(
     with monitor, home.activate(), np.errstate(all="ignore"):
         given = Covariances(C, sample_weight, solver_space(home, C=C, sample_weight=sample_weight))
         tol = separation.tolerance(tol, given.single)
-        basis, stack = given.orthonormal() if orthogonal else given.white()
-        if start is None:
-            W = spectral_start(stack, given.weights)
-        else:
-            W = separation.start_in(basis, start)[0]
-            W = nearest_orthogonal(W) if orthogonal else W
-
-        descent = AjdDescent(stack, given.weights, given.sizes, orthogonal=orthogonal)
-        point, converged = separation.follow(descent.iterate(W, tol), monitor, tol)
-        powers = point.sums.powers
+        solve = _Solve(given, orthogonal)
+        point, converged = separation.follow(solve.iterate(start, tol), monitor, tol)
         return separation.conclude(
             monitor,
-            basis,
-            point.W if orthogonal else point.W / np.sqrt(powers)[:, None],
-            powers if orthogonal else np.ones(len(W)),
-            mean=np.zeros(basis.forward.shape[1]),
+            solve.basis,
+            solve.scaled(point),
+            point.sums.powers if orthogonal else np.ones(len(point.W)),
+            mean=np.zeros(solve.basis.forward.shape[1]),
             home=home,
             single=given.single,
             tol=tol,
@@ -112,5 +114,50 @@ def ajd(
             objective=max(point.objective, 0.0),
             gradient_norm=point.norm,
             converged=converged,
-            method=f"relative L-BFGS, {stack.name}",
+            method=f"relative L-BFGS, {solve.stack.name}",
         )
+
+
+class _Solve:
+    """Descends in a convenient basis, whose rounding can hide a gradient if C is ill conditioned.
+
+    The point reached then becomes the basis. The matrices are nearly diagonal in it, so that their
+    small entries keep their digits.
+    """
+
+    def __init__(self, given: Covariances, orthogonal: bool) -> None:
+        self._given, self._orthogonal = given, orthogonal
+        self.basis, self.stack = given.orthonormal() if orthogonal else given.white()
+        self._checked = False  # whether the latest point is the basis itself
+
+    def iterate(self, start: Floats | None, tol: float) -> Iterator[tuple[Point[Ratios], bool]]:
+        """Each point, and whether it meets `tol` for certain."""
+        given, W = self._given, self._start(start)
+        condition = self.basis.variances[0] / self.basis.variances[-1]
+        for checks in range(MAX_RETRIES + 2):
+            descent = AjdDescent(
+                self.stack, given.weights, given.sizes, orthogonal=self._orthogonal
+            )
+            for point, done in descent.iterate(W, tol):
+                doubt = EPS * condition * point.sums.pairwise.max()
+                sure = self._checked or doubt <= DOUBT_SHARE * tol
+                yield point, bool(done and sure)
+                if checks > MAX_RETRIES:
+                    return
+                self._checked = False
+            if sure:
+                return
+            self.basis, self.stack = given.rebased(self.basis, self.scaled(point))
+            W, self._checked = np.eye(len(W)), True
+
+    def scaled(self, point: Point[Ratios]) -> Floats:
+        """Its W, with the rows scaled as the caller gets them."""
+        if self._orthogonal or self._checked:
+            return point.W
+        return point.W / np.sqrt(point.sums.powers)[:, None]
+
+    def _start(self, unmixing: Floats | None) -> Floats:
+        if unmixing is None:
+            return spectral_start(self.stack, self._given.weights)
+        W = separation.start_in(self.basis, unmixing)[0]
+        return nearest_orthogonal(W) if self._orthogonal else W

@@ -63,6 +63,12 @@ class BlockedStack(Stack):
         node = self._layout.view(_operate, "congruence", self._node, W, self._layout.split(factors))
         return type(self)(self._layout, node, len(W))
 
+    def fine_congruence(self, W: Floats, factors: Floats, units: Floats) -> Self:
+        arguments = self._node, W, self._layout.split(factors), units
+        return type(self)(
+            self._layout, self._layout.view(_operate, "fine_congruence", *arguments), len(W)
+        )
+
     def log_dets(self, shift: Floats) -> Floats:
         return self._each("log_dets", shift)
 

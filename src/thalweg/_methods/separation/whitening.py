@@ -37,6 +37,11 @@ class Basis(NamedTuple):
         )
 
     @serial_blas()
+    def turned(self, W: Floats) -> Self:
+        """The basis whose coordinates are W times these."""
+        return self._replace(forward=W @ self.forward, backward=self.backward @ np.linalg.inv(W))
+
+    @serial_blas()
     def log_det(self) -> float:
         """Half of log det(forward @ forward.T), which is log|det| if that is square."""
         live = self.inverse_scale > 0
