@@ -16,8 +16,7 @@ from ._problems.logistic import logistic_l1, logistic_l1_path, logistic_l2
 from ._problems.nnls import nnls
 from ._problems.ols import ols
 from ._problems.quantile import quantile_l1, quantile_l1_path
-from ._results import ConvergenceWarning, Fit, History
-from ._separation import Separation
+from ._results import ConvergenceWarning, Fit, History, Separation
 
 __all__ = [
     "ConvergenceWarning",

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._backends import frames
 from ._backends.convert import computed, position, real_array
-from ._backends.dispatch import HOST, Space, common_space, solver_space
+from ._backends.dispatch import HOST, Space, solver_space
 from ._backends.matrices import Matrix, as_matrix
 from ._typing import Array, Floats
 
@@ -79,15 +79,6 @@ def signs(data: Data, both: bool) -> Array:
         among = "" if data.weights is None else " among the rows of positive weight"
         raise ValueError(f"y has only one class{among}, so the intercept would be infinite")
     return 2 * xp.astype(positive, xp.float64) - 1
-
-
-def prediction_matrix(X: Any, coef: Array, names: tuple[Any, ...] | None) -> Matrix:
-    """Check the X given to `predict` against the fit."""
-    frames.check_as_fitted("columns", frames.column_names(X), names)
-    matrix = as_matrix("X", X, solver_space(common_space(X=X, coef=coef), X=X, coef=coef))
-    if matrix.shape[1] != coef.shape[0]:
-        raise ValueError(f"X has {matrix.shape[1]} columns, but the fit has {coef.shape[0]}")
-    return matrix
 
 
 def refuse_nonfinite(X: Matrix) -> None:

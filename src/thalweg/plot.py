@@ -11,8 +11,8 @@ from . import _inputs
 from ._backends import frames
 from ._backends.convert import real_array
 from ._backends.dispatch import HOST
-from ._results import Fit, host_rows
-from ._separation import Separation
+from ._results import Fit, Separation
+from ._results.prediction import host_rows
 from ._typing import Floats, Indices
 
 __all__ = ["convergence", "cross_validation", "path", "quantiles", "sources"]

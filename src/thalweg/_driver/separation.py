@@ -12,7 +12,7 @@ from .._kernels.threads import serial_blas
 from .._methods.rounding import EPS
 from .._methods.separation.relative_lbfgs import Point, Sums
 from .._methods.separation.whitening import Basis
-from .._separation import Separation
+from .._results import Separation
 from .._typing import Floats
 from .monitor import Monitor, share_done
 

@@ -15,7 +15,7 @@ from .._methods.rounding import EPS
 from .._methods.separation.ajd_descent import AjdDescent, spectral_start
 from .._methods.separation.relative_lbfgs import Point
 from .._methods.separation.whitening import nearest_orthogonal
-from .._separation import Separation
+from .._results import Separation
 from .._typing import Floats
 
 # A gradient is checked on C itself if its error may be over this share of tol.

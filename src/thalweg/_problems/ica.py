@@ -14,7 +14,7 @@ from .._driver.monitor import Callback, Monitor
 from .._kernels.threads import serial_blas
 from .._methods.separation.ica_descent import IcaDescent
 from .._methods.separation.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
-from .._separation import Separation
+from .._results import Separation
 from .._typing import Floats
 
 # The whitening is measured and corrected if it may be off by more than this share of tol.

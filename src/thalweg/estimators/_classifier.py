@@ -18,7 +18,8 @@ from .. import _inputs
 from .._backends.dispatch import common_space
 from .._backends.reshaping import with_constant
 from .._problems.logistic import logistic_l1, logistic_l2
-from .._results import Fit, sigmoid
+from .._results import Fit
+from .._results.prediction import sigmoid
 from .._typing import Array, Floats
 from ._linear import LinearModel
 from ._sample import (

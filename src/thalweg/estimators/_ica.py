@@ -17,7 +17,7 @@ from .._backends.matrices import Matrix
 from .._driver.separation import finite_matrix
 from .._methods.rounding import EPS
 from .._problems.ica import ica
-from .._separation import Separation
+from .._results import Separation
 from .._typing import Array, Floats
 from ._sample import choice, matrix_of, on_host, read_features
 from ._spectrum import centred, principal_axes

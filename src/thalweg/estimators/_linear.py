@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._backends import frames
 from .._backends.dispatch import is_sparse
-from .._results import Fit, affine
+from .._results import Fit
+from .._results.prediction import affine
 from .._typing import Array
 from ._sample import check_alignment, on_host, read_features, read_weights
 

@@ -14,7 +14,8 @@ from .. import _inputs
 from .._backends.convert import is_single, real_array
 from .._backends.dispatch import HOST
 from .._problems.logistic import logistic_l1_path, logistic_l2_path
-from .._results import Fit, host_rows
+from .._results import Fit
+from .._results.prediction import host_rows
 from .._typing import Floats, Indices
 from . import _folds
 from ._classifier import Classifier, has_both_classes, lam_of

@@ -13,7 +13,7 @@ from .._backends.convert import real_array
 from .._kernels.threads import serial_blas
 from .._methods.rounding import EPS, SAFE_SQUARES
 from .._problems.lasso import GRAM_COPIES, lasso_path
-from .._results import host_rows
+from .._results.prediction import host_rows
 from .._typing import Floats, Indices
 from . import _folds
 from ._sample import Sample, matrix_of

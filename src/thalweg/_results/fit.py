@@ -1,28 +1,13 @@
-"""What the solvers return."""
+"""What the convex problems return."""
 
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from . import _inputs
-from ._backends import frames
-from ._backends.convert import real_array
-from ._backends.dispatch import HOST, blocks, is_dask, space_of
-from ._typing import Array, Floats
-
-
-class ConvergenceWarning(UserWarning):
-    """A solve ended before it could prove that it had reached `tol`."""
-
-
-class History(NamedTuple):
-    """One entry for each outer iteration, or for each lam of a path."""
-
-    seconds: Floats  #: since the call began
-    objective: Floats
-    gap: Floats  #: for a `Separation`, which has no gap, the gradient norm
+from .._typing import Array, Floats
+from .convergence import History
+from .prediction import affine, host_rows, sigmoid
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -126,41 +111,3 @@ class Fit:
 
     def _columns(self) -> tuple[Floats, Floats]:
         return host_rows(self.coef, self.intercept)
-
-
-def host_rows(coef: Array, intercept: Any) -> tuple[Floats, Floats]:
-    """On the host: one row of coefficients and one intercept for each solution."""
-    coefs = np.atleast_2d(real_array("coef", coef, HOST).T)
-    intercepts = np.atleast_1d(real_array("intercept", intercept, HOST))
-    return np.ascontiguousarray(coefs, dtype=np.float64), intercepts.astype(np.float64)
-
-
-def affine(
-    X: Any, coef: Array, intercept: Any, names: tuple[Any, ...] | None = None, link: Any = None
-) -> Array:
-    """link(X @ coef + intercept), where `coef` lives. A frame must have the columns in `names`."""
-    home = space_of(coef) or HOST
-    if is_dask(X) and home.is_numpy:
-        frames.check_as_fitted("columns", frames.column_names(X), names)
-        return blocks().map_rows(partial(affine, coef=coef, intercept=intercept, link=link), X)
-    with home.activate(), np.errstate(all="ignore"):
-        matrix = _inputs.prediction_matrix(X, coef, names)
-        xp = matrix.space.xp
-        coefs, intercepts = host_rows(coef, intercept)
-        z = matrix.matmat(coefs).T + matrix.space.asarray(intercepts)
-        if matrix.single and coef.dtype == home.xp.float32:
-            z = xp.astype(z, xp.float32)
-        z = home.asarray(z if coef.ndim == 2 else z[:, 0])
-        return z if link is None else link(z)
-
-
-def sigmoid(z: Array) -> Array:
-    home = space_of(z) or HOST
-    with home.activate(), np.errstate(under="ignore"):
-        e = home.xp.exp(-home.xp.abs(z))
-        return home.xp.where(z > 0, 1.0, e) / (1 + e)
-
-
-# Pickles record these names, so the private modules can be rearranged.
-for _public in (ConvergenceWarning, History, Fit):
-    _public.__module__ = "thalweg"

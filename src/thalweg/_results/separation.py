@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ._backends import frames
-from ._backends.convert import real_array
-from ._backends.dispatch import HOST, applied_space
-from ._results import History
-from ._typing import Array
+from .._backends import frames
+from .._backends.convert import real_array
+from .._backends.dispatch import HOST, applied_space
+from .._typing import Array
+from .convergence import History
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -119,6 +119,3 @@ def _kept(exclude: Any, k: int) -> Array:
         if not -k <= source < k:
             raise ValueError(f"exclude has {source}, but the sources are 0 to {k - 1}")
     return np.delete(np.arange(k), chosen.astype(int))
-
-
-Separation.__module__ = "thalweg"  # pickles record this name, as they do for Fit
