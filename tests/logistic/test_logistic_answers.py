@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
 from thalweg._methods.lasso import working_set
-from thalweg._methods.logistic import curvature
+from thalweg._methods.logistic import curvature, newton
 
 SOLVERS = pytest.mark.parametrize("solver", [tw.logistic_l2, tw.logistic_l1])
 INTERCEPT = pytest.mark.parametrize("fit_intercept", [False, True])
@@ -320,3 +320,12 @@ def test_no_columns(solver):
     fit = solver(np.zeros((4, 0)), [1, 1, 1, 0], 1.0, fit_intercept=True)
     assert fit.converged
     assert fit.intercept == pytest.approx(np.log(3))
+
+
+@pytest.mark.parametrize("layout", [np.asfortranarray, sp.csc_array])
+def test_steps_on_a_narrow_set_share_a_pass(single_steps, monkeypatch, rng, layout):
+    X, y = table(rng, 300, 2000)
+    fit = tw.logistic_l1(layout(X), y, 25.0)
+    check_fit(fit, X, y)
+    monkeypatch.setattr(newton, "MAX_EXTRA_STEPS", 0)
+    assert fit.n_iter < tw.logistic_l1(layout(X), y, 25.0).n_iter

@@ -13,6 +13,7 @@ import numpy as np
 from ... import _kernels
 from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._typing import Indices
 from .dual import Certificate, Penalty, admissible
 from .position import Position
 
@@ -46,14 +47,14 @@ def ascend(at: Position, penalty: Penalty, tol: float) -> Iterator[Certificate]:
     give = INTERCEPT_SHARE * stiffness * n / design.total if at.centre else 0.0
     state = np.repeat([[0], [FIRST_LOGIT], [-1]], n, axis=1)  # shares, logits and unknown reach
     w, offset = np.zeros(p), at.offset
-    shuffle = np.random.default_rng(0).permutation
+    rng = np.random.default_rng(0)
     signed = weighted(labels.y, labels.weights)
     last, estimate, excess = at.rows.loss, math.inf, 0.0
     ceiling = last
     for sweeps in count(1):
         before, offset = estimate, offset + give * excess
         offset, estimate = _kernels.dual_sweep.sweep(
-            lines, shuffle(n), labels.y, labels.weights, inverse, state, w, offset, give
+            lines, _shuffled(rng, n), labels.y, labels.weights, inverse, state, w, offset, give
         )
         u = signed * state[0]
         excess = float(u.sum())
@@ -71,3 +72,10 @@ def ascend(at: Position, penalty: Penalty, tol: float) -> Iterator[Certificate]:
             if current.converged or slow or not current.gap < last:
                 return
             last = current.gap
+
+
+def _shuffled(rng: np.random.Generator, n: int) -> Indices:
+    """The rows in pairs, which halves the jumps in memory. Longer runs of sorted rows do harm."""
+    order = np.repeat(2 * rng.permutation((n + 1) // 2), 2)
+    order[1::2] += 1
+    return order[order < n]

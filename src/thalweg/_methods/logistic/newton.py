@@ -8,7 +8,8 @@ import numpy as np
 
 from ..._backends.dispatch import HOST
 from ..._typing import Floats, Mask
-from ..lasso.descent import CONTINUATION, MATRIX_FREE_PATIENCE, PATIENCE
+from ..costs import OVERHEAD_ENTRIES
+from ..lasso.descent import MATRIX_FREE_PATIENCE, PATIENCE
 from ..lasso.working_set import MAX_GROWTH, MIN_SPARE, WorkingSet
 from ..rounding import EPS
 from . import small_set
@@ -18,11 +19,15 @@ from .position import Position
 from .separability import Separation, examine_separation
 from .step import UNDERFLOW, Aim, Move, Stepper
 
+# Far from its goal, the penalty falls by this factor in each iteration.
+CONTINUATION = 0.15
 # A sparse or small set may grow by this multiple of its support, to need fewer models.
 GROWTH, SMALL_SET = 2.0, 200
 # Continuation keeps the set small and its model regular. That saves nothing if the first set holds
 # every column, or if a dense X has this many rows for each.
 TALL = 20
+# If X has this many times the entries of the set, an iteration takes up to so many more steps.
+DEAR_PASS, MAX_EXTRA_STEPS = 3, 3
 # Newton's method moves a row whose loss is a pure exponential by 1 in each step, for ever.
 DRIFT = 0.5
 # Such steps are followed this often without a gain, which takes the row's loss to underflow.
@@ -101,7 +106,7 @@ class LogisticNewton:
                 if unpenalised:
                     continue  # only a step's dual point is feasible for free columns
             else:
-                move = self._stepper.step(aim, progress.gain / (aim.objective or 1))
+                move = self._take_steps(aim, progress)
                 at.observe(move.dual, with_error=move.dual is not None)
                 current = at.certify(penalty, tol)
                 if unpenalised and self._set.matrix_free and not current.converged:
@@ -164,6 +169,18 @@ class LogisticNewton:
         self._curvature.invalidate()
         self._at.observe()
         return True
+
+    def _take_steps(self, aim: Aim, progress: _Progress) -> Move:
+        """One, or a few if they are cheap beside the pass that follows. Returns the last."""
+        X, scale = self._at.design.matrix, aim.objective or 1
+        dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + OVERHEAD_ENTRIES)
+        move = self._stepper.step(aim, progress.gain / scale)
+        for _ in range(MAX_EXTRA_STEPS if dear and not (aim.rough or X.remote) else 0):
+            if move.dual is not None or move.gain <= EPS * scale:
+                break
+            progress.gain = move.gain
+            move = self._stepper.step(aim, move.gain / scale)
+        return move
 
     def _review(self, progress: _Progress, current: Certificate, move: Move, settled: bool) -> None:
         """Note a step, and answer a stall with a better model or solver.

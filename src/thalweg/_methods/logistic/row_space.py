@@ -21,8 +21,8 @@ from ..design import Design
 
 # The subtraction loses the digits of the largest eigenvalue over the ridge, and must keep a few.
 MAX_CONDITION = 1e12
-# A solve factors about this many systems.
-FACTORS = 8
+# A solve factors about this many systems, and reads each this many times to set it up.
+FACTORS, SETUP_SWEEPS = 8, 8
 
 
 def passes(matrix: Matrix, ridge: Floats) -> float:
@@ -32,7 +32,7 @@ def passes(matrix: Matrix, ridge: Floats) -> float:
         return np.inf
     if not gram_fits(2 * n, matrix.nbytes):  # there are three matrices and a factor
         return np.inf
-    factoring = FACTORS * (n**3 / 6 / FACTOR_PRODUCTS_PER_ENTRY + 8 * n * n)
+    factoring = FACTORS * (n**3 / 6 / FACTOR_PRODUCTS_PER_ENTRY + SETUP_SWEEPS * n * n)
     return matrix.gram_passes * n / p + factoring / (matrix.entries + OVERHEAD_ENTRIES)
 
 

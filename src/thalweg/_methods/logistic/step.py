@@ -109,8 +109,9 @@ class Stepper:
 
     def _budget(self, ridge: Floats, early: bool) -> float:
         """The passes that a Gram matrix would save, beyond twice the recent products of CG."""
-        if not early and self._set.cg_products and not self._curvature.factored and ridge.all():
-            return -self._set.cg_products  # few steps are left, and none needs rounding level
+        if self._set.cg_products and not self._curvature.factored and ridge.all():
+            # CG copes under a ridge. An early factor is soon stale, and a late one little used.
+            return -self._set.cg_products
         view = not self._set.block.matrix.take_copies and len(ridge) < len(self._at.coef)
         return (EARLY_PASSES if early else LATE_PASSES) * (VIEW_PASSES if view else 1)
 
@@ -149,15 +150,14 @@ class Stepper:
         t, moved = search(at.labels, rows, line, aim.objective)
         at.coef[columns] = w = new if t == 1 else old + t * change.coef
         at.offset += t * change.offset
-        at.rows = moved
+        at.rows, at.at_residual = moved, False
         self._error += t * self._error_of(change.coef)
         if self._error > STALE_ERROR * max(fresh := self._error_of(w), STALE_ERROR * EPS):
             at.rows, self._error = at.rows_at(self._set.block.matrix, w, at.offset), fresh
         at.rows, shift = at.fit_intercept(at.rows)
         at.offset += shift
         typical = math.sqrt(moved.bend / moved.total_curvature) if moved.total_curvature else 0.0
-        self._curvature.record(t * typical, line.descent)
-        self._curvature.review_length(t, line.descent / aim.objective)
+        self._curvature.record(t, t * typical, line.descent, aim.objective)
         return line.descent, change.z
 
     def _line(self, penalty: Penalty, old: Floats, new: Floats, change: Change) -> Line:
