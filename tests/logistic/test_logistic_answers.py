@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import threadpoolctl
-from logistic_checks import check_fit, primal, table
+from logistic_checks import check_fit, dual, primal, table
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
@@ -253,6 +253,15 @@ def test_nearly_collinear_columns(route, rng, digits):
     assert fit.converged
     value = primal(fit.problem, mixed, y, 0, fit.coef, 0)
     assert value == pytest.approx(tw.logistic_l2(X, y, 0).objective, rel=2e-8)
+
+
+def test_gap_counts_a_penalty_that_is_lost_in_rounding(rng):
+    for _ in range(30):
+        X, y = table(rng, 70, 3)
+        X[:, 2] = X[:, 0] + 1e-5 * X[:, 2]
+        fit = tw.logistic_l1(X, y, 10 ** rng.uniform(-13.5, -12.5))
+        assert fit.converged
+        assert fit.objective - dual(fit.problem, X, y, fit.lam, fit.dual) <= fit.gap + 2e-9
 
 
 @INTERCEPT

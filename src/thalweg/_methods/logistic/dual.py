@@ -109,6 +109,8 @@ class Certifier:
             factor, value, gap, violation, level, scores = _kernels.optimality.review(
                 coef, dual.correlation, penalty.l1, self._norms, dual.error, 1.0, share, False
             )
+            if HOST.any(dual.error):  # it excuses infeasibility, but the dual value is what it is
+                gap = max(gap, value - factor * dot(dual.correlation * (penalty.l1 > 0), coef))
         objective = rows.loss + value
         if factor and gap < objective:
             gap += row_gap(self._labels, rows, dual.u, factor) + ROUNDING * objective
