@@ -1,6 +1,7 @@
 """Dask arrays and frames as users have them give the answers of clean NumPy arrays."""
 
 import pickle
+from dataclasses import replace
 
 import dask
 import dask.array as da
@@ -184,10 +185,22 @@ def test_what_the_client_cannot_hold_is_refused_before_a_pass(monkeypatch):
             call()
 
 
-def test_a_fit_can_be_pickled(rng):
+def test_a_pickled_fit_holds_its_dual_point_and_no_graph(rng):
     X, y = table(rng, 200)
-    fit = pickle.loads(pickle.dumps(tw.lasso(da.from_array(X, 70), da.from_array(y, 70), 5.0)))
-    assert_allclose(fit.dual.compute(), tw.lasso(X, y, 5.0).dual, atol=1e-9)
+    stored = pickle.dumps(tw.lasso(da.from_array(X, 70), da.from_array(y, 70), 5.0))
+    assert b"thalweg._" not in stored
+    assert b"dask." not in stored
+    assert_allclose(pickle.loads(stored).dual, tw.lasso(X, y, 5.0).dual, atol=1e-9)
+
+
+def test_pickling_says_what_to_do_if_the_data_has_gone(rng, tmp_path):
+    X, y = table(rng, 200)
+    da.to_npy_stack(tmp_path, da.from_array(X, (70, -1)))
+    fit = tw.lasso(da.from_npy_stack(tmp_path, mmap_mode=None), da.from_array(y, 70), 5.0)
+    (tmp_path / "0.npy").unlink()
+    with pytest.raises(FileNotFoundError, match="dual=None"):
+        pickle.dumps(fit)
+    assert_allclose(pickle.loads(pickle.dumps(replace(fit, dual=None))).coef, fit.coef, rtol=0)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])

@@ -42,7 +42,7 @@ def test_persisted_arrays(single_steps, client, rng, name):
     fit, expected = solve(*arrays), solve(X, y)
     assert_same_fit(fit, expected)
     del arrays
-    assert_allclose(pickle.loads(pickle.dumps(fit)).dual.compute(), expected.dual, atol=1e-3)
+    assert_allclose(pickle.loads(pickle.dumps(fit)).dual, expected.dual, atol=1e-3)
 
 
 def test_lazy_arrays(client, rng):

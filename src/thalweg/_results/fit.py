@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._backends.convert import real_array
+from .._backends.dispatch import HOST, is_dask
 from .._typing import Array, Floats
 from .convergence import History
 from .prediction import affine, host_rows, sigmoid
@@ -86,6 +88,19 @@ class Fit:
         width = max((len(name) for name, _ in rows), default=0)
         lines = (f"{name:{width}}" + "".join(f"{v:14.6g}" for v in row) for name, row in rows)
         return "\n".join([repr(self), *lines])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A lazy dual point is computed, since its graph needs this cluster and this version."""
+        if not is_dask(self.dual):
+            return vars(self)
+        try:
+            return vars(self) | {"dual": real_array("dual", self.dual, HOST)}
+        except Exception as error:
+            error.add_note(
+                "Pickling a Fit computes its dual point. To store it without that, pickle "
+                "dataclasses.replace(fit, dual=None)."
+            )
+            raise
 
     def __repr__(self) -> str:
         coefs = self._columns()[0]
