@@ -66,19 +66,18 @@ def signs(data: Data, both: bool) -> Array:
     """The class labels as ±1. With `both`, each class must have a row of positive weight."""
     y, space = data.y, data.X.space
     xp, positive = space.xp, y == 1
-    counted = True if data.weights is None else data.weights > 0
-    *codings, ones, others = space.together(
-        *((xp.all, positive | (y == other)) for other in (-1, 0)),
-        *((xp.any, members & counted) for members in (positive, ~positive)),
-    )
-    if not any(codings):
+    masks = [positive, y == -1, y == 0]
+    if data.weights is not None:
+        masks += [members & (data.weights > 0) for members in (positive, ~positive)]
+    ones, minus_ones, zeros, *counted = space.together(*((xp.count_nonzero, m) for m in masks))
+    if ones + max(minus_ones, zeros) < y.shape[0]:
         other = -1.0 if float(y[int(xp.argmin(xp.astype(positive, xp.int8)))]) == -1 else 0.0
         rule = "labels of -1 and 1, of 0 and 1, or booleans"
         _require("y", y, positive | (y == other), rule, space)
-    if both and not (ones and others):
+    if both and not all(counted or (ones, minus_ones + zeros)):
         among = "" if data.weights is None else " among the rows of positive weight"
         raise ValueError(f"y has only one class{among}, so the intercept would be infinite")
-    return 2 * xp.astype(positive, xp.float64) - 1
+    return 2.0 * xp.astype(positive, xp.float64) - 1.0
 
 
 def refuse_nonfinite(X: Matrix) -> None:

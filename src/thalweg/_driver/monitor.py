@@ -67,7 +67,7 @@ class Monitor:
             self._bar.update(max(0, int(1000 * done) - self._bar.n))
 
     def history(self) -> History:
-        return History(*np.array(self._rows).T.copy())
+        return History(*map(np.array, zip(*self._rows, strict=True)))
 
     def warn(
         self, shortfall: str, n_iter: int, cause: str | None = None, stall: str = COLLINEAR

@@ -1,7 +1,6 @@
 """The change of variables for fits whose target may hold wild values."""
 
-import numpy as np
-
+from .._backends.dispatch import HOST
 from .._inputs import Data
 from .._methods.robust.smoothed_loss import SmoothedLoss, rough_quantile
 from .._typing import Array, Floats, Indices
@@ -42,11 +41,12 @@ class RobustUnits(Units):
         """The caller's coefficients and intercept; then w and the residual as those round them."""
         coef, rounded = self.rounded(w, columns)
         intercept, error = 0.0, 0.0
+        change = rounded - w
         if self.design.mean is not None:
             # The intercept absorbs the mean of what rounding w does to the fit.
-            b -= float(np.sum(self.design.mean[columns] * (rounded - w)))
+            b -= HOST.dot(self.design.mean[columns], change)
             terms = [self._centre, b]
             intercept, error = self.unshifted(terms, rounded, columns, SPREAD_SHARE * spread)
-        if (rounded != w).any():
+        if HOST.any(change):
             residual = loss.residual_at(rounded, b)
         return coef, intercept, rounded, residual + error

@@ -4,6 +4,7 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.math cimport copysign, fabs
+from libc.string cimport memset
 
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
@@ -92,6 +93,11 @@ def sums(
     job.n, job.residual, job.change = len(residual), doubles(residual), doubles(change)
     job.weights, job.time, job.limit = doubles(weights), time, bound
     cdef Py_ssize_t tasks = ceil_div(job.n, TASK_ROWS)
+    cdef double[SUMS] totals
+    if job.n <= BLOCK:  # too short to be worth an array, or the release of the GIL
+        job.out = <double*>memset(totals, 0, sizeof(totals))
+        sums_task(&job, 0, 0)
+        return totals
     out = np.zeros((tasks, SUMS))
     job.out = doubles(out)
     with nogil:

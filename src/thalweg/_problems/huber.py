@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
+from .._backends.dispatch import HOST
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
@@ -125,8 +126,8 @@ class ScaledHuber:
         ridge[(self._factors == 0) | (lam == 0)] = 0
         size = float(design.matrix.space.xp.max(abs(units.target)))
         held = np.isinf(self._factors) | ~(ridge * size < OVERWHELMING * design.norms**2)
-        self._columns = np.flatnonzero(~held)
-        design = design.take(self._columns) if held.any() else design
+        self._columns = (~held).nonzero()[0]
+        design = design.take(self._columns) if HOST.any(held) else design
         loss = SmoothedLoss(design, units.target, self._epsilon)
         self._descent = HuberDescent(loss, ridge[self._columns], self._tol, self._watched)
         if coef is not None:

@@ -92,7 +92,7 @@ class Bracket:
         # Within rounding, a correlation is taken to be what the ridge asks for.
         excused = np.where(error <= doubt, error * np.abs(point.coef), np.inf)
         # Beyond that, its rounding counts too, since a small ridge magnifies it.
-        lost = np.fmin((error + doubt) ** 2 / ridge / 2, excused).sum()
+        lost = HOST.sum(np.fmin((error + doubt) ** 2 / (2 * ridge), excused))
         value = float(overlap() + dot(ridge * point.coef, point.coef) / 2 - lost)
         if value > self.bound:
             self.bound, self.dual = value, u
@@ -126,7 +126,7 @@ class Bracket:
         excess = balance() if balance else 0.0
         if abs(excess) > IMBALANCE_SHARE * design.noise * math.sqrt(squares * design.total):
             heavier = xp.maximum(u, 0.0) if excess > 0 else xp.minimum(u, 0.0)
-            u = u - heavier * (excess / float(xp.sum(heavier)))
+            u = u - heavier * (excess / space.sum(heavier))
         if squares > design.total:
             u *= math.sqrt(design.total / squares)
         return u, squares

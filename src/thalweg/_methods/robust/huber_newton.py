@@ -96,7 +96,8 @@ class HuberNewton:
         descent, self.length = dot(pull, step) + lift * rise + force * widening, 0.0
         if not (descent > 0 and HOST.all(np.isfinite(step))):
             return 0.0
-        slope, bend = dot(ridge * step, loss.coef), dot(ridge * step, step)
+        pushed = ridge * step
+        slope, bend = dot(pushed, loss.coef), dot(pushed, step)
         longest = (least - 1) / growth if growth < 0 else math.inf
         t = loss.search(change, descent, lambda t: (slope + t * bend, bend), longest, widening)
         loss.advance(t, step, rise, change)

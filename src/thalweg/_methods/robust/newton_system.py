@@ -23,6 +23,8 @@ QR_RELIEF = 1e-6
 EMPTY = 1e-12
 # A copy of some rows costs less than reading past the others if they are under this share.
 FEW_ROWS = 1 / 6
+# Choosing rows takes about as long as reading this many entries.
+SMALL_ENTRIES = 10_000
 # A Gram matrix that costs more passes than this is updated by the rows whose weights change.
 UPDATE_PASSES = 4
 # No column may outweigh the typical ones by more than this in the products of the rows. Holding
@@ -81,12 +83,12 @@ class ColumnSystem:
             self.products = self.products - mean * overlap()
         self.model = Design(matrix, weights, total, mean, np.sqrt(variation), np.sqrt(squares))
         gram = gram if updated is None else updated()
+        diagonal = squares * (damping * QR_RELIEF if self.method == "QR" else damping)
         # A column with no inliers of its own is lent some of the curvature that it would usually
         # have, or else its step would be so long that it left no length for the others.
-        lent = full.reach**2 * (damping**0.25 * total / full.total)
-        floor = lent * (variation <= EMPTY * squares)
-        least = damping * QR_RELIEF if self.method == "QR" else damping
-        return None if gram is None else self.model.centre_gram(gram), least * squares + floor
+        if HOST.any(empty := variation <= EMPTY * squares):
+            diagonal += empty * full.reach**2 * (damping**0.25 * total / full.total)
+        return None if gram is None else self.model.centre_gram(gram), diagonal
 
     def factor(
         self,
@@ -244,8 +246,8 @@ class RowSystem:
 
 
 def cholesky_inverse(matrix: Floats, diagonal: Floats) -> Inverse:
-    """The inverse of matrix + diag(diagonal). `matrix` is overwritten."""
-    matrix.flat[:: len(matrix) + 1] += diagonal
+    """The inverse of matrix + diag(diagonal). `matrix` is contiguous, and is overwritten."""
+    matrix.ravel("K")[:: len(matrix) + 1] += diagonal
     return _kernels.factor.Cholesky(matrix).solve
 
 
@@ -271,7 +273,8 @@ def _iterative_inverse(product: Inverse, diagonal: Floats, forcing: float) -> In
 
 def _compact(matrix: Matrix, weights: Array, vector: Array) -> tuple[Matrix, Array, Array]:
     """The matrix, the weights and a vector, without the rows of zero weight if they are most."""
-    if matrix.remote:  # all rows would be read in any case
+    # A remote matrix is read whole in any case, and a small one sooner than it is copied.
+    if matrix.remote or matrix.entries < SMALL_ENTRIES:
         return matrix, weights, vector
     xp, counted = matrix.space.xp, weights > 0
     if not 0 < int(xp.count_nonzero(counted)) < FEW_ROWS * matrix.shape[0]:

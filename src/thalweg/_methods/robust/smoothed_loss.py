@@ -66,7 +66,7 @@ class SmoothedLoss:
             self.residual = self.residual - self.intercept
 
     def residual_at(self, coef: Floats, intercept: float) -> Array:
-        if not coef.any():
+        if not HOST.any(coef):
             return self.y - intercept
         residual = self.design.matrix.matvec(-coef)
         residual -= intercept
@@ -75,7 +75,7 @@ class SmoothedLoss:
 
     def typical_residual(self) -> float:
         """The median size of those that are not zero, or 1 if all are."""
-        sizes = np.abs(glimpse(self.design, self.residual))
+        sizes = np.abs(_spaced(self.design, self.residual))
         if len(sizes := sizes[sizes > 0]):
             return float(np.sort(sizes)[len(sizes) // 2])
         return self.rows.sums(self.residual, -1).sizes / self.design.total or 1.0
