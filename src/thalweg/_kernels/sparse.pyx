@@ -129,25 +129,28 @@ cdef class Lines:
         cdef Job job = self.blank
         cdef Py_ssize_t i, j, size = job.length
         out = np.zeros((size - start, size))
-        bounds = self.gram_bounds(start)
+        bounds, per_entry = self.gram_tasks(start)
+        cdef bint whole = per_entry < PRODUCTS_PER_SCAN / 2.0
+        if whole and self.threads == 1:  # no sum depends on the tasks then
+            bounds = np.array([start, size], np.intp)
         shape = self.threads, 2 * (size + 1)
         values, positions = np.empty(shape), np.empty(shape, np.int64)
         job.weights, job.out, job.places = doubles(weights), doubles(out), integers(bounds)
         job.new_data, job.new_indices = cnp.PyArray_DATA(values), cnp.PyArray_DATA(positions)
-        self.start(&job, GRAM, len(bounds) - 1)
+        self.start(&job, WHOLE_GRAM if whole else GRAM, len(bounds) - 1)
         cdef double* square = job.out + start
         with nogil:
             for i in range(size - start):
                 for j in range(i):
-                    square[i * size + j] += square[j * size + i]
+                    square[i * size + j] += 0 if whole else square[j * size + i]
                     square[j * size + i] = square[i * size + j]
         return out
 
-    cdef cnp.ndarray gram_bounds(self, Py_ssize_t start):
-        """Where the rows of each task begin, so that all have about the same number of products."""
+    cdef tuple gram_tasks(self, Py_ssize_t start):
+        """Where tasks of about equal work begin and end, and the products for each entry of X."""
         cdef Py_ssize_t size = self.blank.length
         if self.pieces(0) == 1:
-            return np.array([start, size], np.intp)
+            return np.array([start, size], np.intp), self.entries / (2.0 * self.blank.count)
         sample = self.indices[:self.entries:self.entries // TASK_ENTRIES | 1]
         # The products among the first columns go with the square of their entries.
         shares = (np.cumsum(np.bincount(sample + 1, minlength=size + 1)) / len(sample)) ** 2
@@ -155,7 +158,8 @@ cdef class Lines:
         tasks = min(per_entry / PRODUCTS_PER_SCAN, MAX_PIECES)
         tasks = max(tasks, per_entry * self.entries / GRAM_TASK)
         goals = np.linspace(shares[start], 1, 2 * int(tasks / 2 + 1), endpoint=False)[1:]
-        return np.r_[start, np.searchsorted(shares, goals).clip(start, size), size].astype(np.intp)
+        inner = np.searchsorted(shares, goals).clip(start, size)
+        return np.concatenate([[start], inner, [size]], dtype=np.intp), per_entry
 
     def select(self, cnp.ndarray positions):
         """The same lines, with only these distinct positions, renumbered in the order given."""

@@ -9,6 +9,7 @@ cdef enum Operation:
     GATHER_MOMENTS
     SCATTER_MOMENTS
     GRAM
+    WHOLE_GRAM
     COUNT_SELECTED
     COPY_SELECTED
     COUNT_TRANSPOSED
@@ -133,6 +134,25 @@ cdef void gram_rows(
         add_outer(x, at, earlier, earlier + own, weight_of(job, row), out, size)
 
 
+cdef void whole_gram_rows(
+    Job* job, const real* data, const index_t* indices, Py_ssize_t piece
+) noexcept nogil:
+    """The same rows in full, which saves sorting the entries where they have few products."""
+    cdef Py_ssize_t low = job.places[piece], high = job.places[piece + 1], row, e, start, n
+    cdef double* out = job.out - job.places[0] * job.length
+    for row in range(job.count if low < high else 0):
+        start, n = job.indptr[row], job.indptr[row + 1] - job.indptr[row]
+        for e in range(start, start + n):
+            if <size_t>(indices[e] - low) < <size_t>(high - low):
+                scatter(
+                    data + start,
+                    indices + start,
+                    n,
+                    weight_of(job, row) * data[e],
+                    out + indices[e] * job.length,
+                )
+
+
 cdef void visit(
     Job* job, const real* data, const index_t* indices, Py_ssize_t piece
 ) noexcept nogil:
@@ -208,6 +228,8 @@ cdef void typed_task(
 ) noexcept nogil:
     if job.operation == GRAM:
         gram_rows(job, data, indices, piece, slot)
+    elif job.operation == WHOLE_GRAM:
+        whole_gram_rows(job, data, indices, piece)
     else:
         visit(job, data, indices, piece)
 
