@@ -15,8 +15,8 @@ from libc.string cimport memcpy, memmove, memset
 
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.dense_view cimport doubles
-from thalweg._kernels.thalweg_runtime cimport check_signals
-from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, axpy, dot, padded
+from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
+from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, axpy, ceil_div, dot, padded
 
 cnp.import_array()
 

@@ -9,6 +9,7 @@ cdef enum:
     # Columns that join the factor on one read of it, a multiple of TILE_ROWS.
     PANEL = 16
 
+cdef double NANOSECONDS_PER_PRODUCT = 0.04
 # A pivot below this share of its diagonal entry is compared with its own rounding error.
 cdef double SUSPECT_PIVOT = 1e-4
 # The rounding errors of a Gram entry and of a remainder, relative to the sizes that form them.
@@ -150,21 +151,38 @@ cdef Py_ssize_t next_columns(Problem* P, Py_ssize_t* chosen, Py_ssize_t most) no
     return count
 
 
-cdef void solve_panel(
-    Problem* P, const Py_ssize_t* chosen, Py_ssize_t count, Py_ssize_t known
-) noexcept nogil:
-    """The first `known` entries of the factor's row for each chosen column, in `solved`."""
-    cdef Py_ssize_t a, i, j, top = 0, tiles = (count + TILE_ROWS - 1) // TILE_ROWS
-    for a in range(tiles * TILE_ROWS):
-        j = chosen[min(a, count - 1)]
-        memset(P.solved[a], 0, padded(known) * sizeof(double))
-        for i in range(known):
+cdef struct Panel:
+    Problem* P
+    const Py_ssize_t* chosen
+    Py_ssize_t count, known
+    Py_ssize_t share  # the columns of one task, a multiple of TILE_ROWS
+
+
+cdef void panel_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    """The first `known` entries of the factor's row for some chosen columns, in `solved`."""
+    cdef Panel* panel = <Panel*>argument
+    cdef Problem* P = panel.P
+    cdef Py_ssize_t a, i, j, top = 0, first = index * panel.share
+    cdef Py_ssize_t tiles = ceil_div(min(panel.share, panel.count - first), TILE_ROWS)
+    for a in range(first, first + tiles * TILE_ROWS):
+        j = panel.chosen[min(a, panel.count - 1)]
+        memset(P.solved[a], 0, padded(panel.known) * sizeof(double))
+        for i in range(panel.known):
             P.products[a][i] = P.gram[j * P.stride + P.order[i]]
-    while top < known:  # a few rows of the factor at a time, which stay in the cache
-        i, top = top, min(top + 4 * TILE_COLUMNS, known)
+    while top < panel.known:  # a few rows of the factor at a time, which stay in the cache
+        i, top = top, min(top + 4 * TILE_COLUMNS, panel.known)
         for a in range(tiles):
-            j = a * TILE_ROWS
+            j = first + a * TILE_ROWS
             cholesky.forward_span(&P.factor, &P.products[j], &P.solved[j], i, top)
+
+
+cdef int solve_panel(
+    Problem* P, const Py_ssize_t* chosen, Py_ssize_t count, Py_ssize_t known
+) except -1 nogil:
+    cdef int threads = threads_for(NANOSECONDS_PER_PRODUCT * count * known * known / 2)
+    cdef Py_ssize_t share = TILE_ROWS * ceil_div(count, TILE_ROWS * threads)
+    cdef Panel panel = Panel(P, chosen, count, known, share)
+    return run(panel_task, &panel, ceil_div(count, panel.share), threads)
 
 
 cdef int factor_support(Problem* P) except -1 nogil:
