@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from thalweg import _kernels
-from thalweg._backends.matrices.scipy_sparse import lines
+from thalweg._backends.matrices.scipy_formats import lines
 
 N = 2**16
 

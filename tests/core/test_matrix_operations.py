@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 import thalweg as tw
 from thalweg._backends.dispatch import HOST, common_space
-from thalweg._backends.matrices import as_matrix, numpy_dense
+from thalweg._backends.matrices import as_matrix, numpy_dense, scipy_sparse
 
 # On both sides of the kernels' vectors, tiles, bands and blocks.
 SHAPES = [(1, 1), (3, 9), (37, 2101), (530, 203), (4133, 13)]
@@ -58,7 +58,7 @@ def check_views(matrix, X, rng):
     check_operations(shifted.take(columns), (X - shift)[:, columns], rng)
     few = columns[: p // 20 + 1]  # these are picked from each row, not streamed
     check_operations(shifted.take(few), (X - shift)[:, few], rng)
-    np.testing.assert_array_equal(shifted.take(columns).shift, shift[columns])
+    np.testing.assert_array_equal(shifted.take(columns).shift, (matrix.shift + shift)[columns])
     scaled = matrix.scaled(shift + 2).rows(0, len(X))
     np.testing.assert_allclose(matrix.space.to_host(scaled), X * (shift + 2), rtol=1e-15)
 
@@ -89,6 +89,23 @@ def test_plain_sparse_code(rng, layout, dtype):
         matrix = as_matrix("X", layout(X), HOST)
     assert matrix.name == "SciPy sparse"
     check_views(matrix, X, rng)
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_shifted_sparse_columns_that_are_held_apart(rng, monkeypatch, layout, dtype):
+    monkeypatch.setattr(scipy_sparse, "MIN_PATCHED_ENTRIES", 0)
+    X, shift = sample(rng, (90, 20), dtype), np.zeros(20)
+    shift[[1, 4, 17]] = 3, -2, 5
+    matrix = as_matrix("X", layout(X), HOST).shifted(shift, None)
+    assert isinstance(matrix, scipy_sparse.PatchedSparseMatrix)
+    check_views(matrix, X - shift, rng)
+    check_operations(matrix.shifted(shift / 3, None), X - shift - shift / 3, rng)
+    for columns in ([17, 0, 1, 9], [2, 3]):
+        check_operations(matrix.take(np.array(columns)), (X - shift)[:, columns], rng)
+    check_operations(matrix.take_rows(np.arange(5, 40)), (X - shift)[5:40], rng)
+    np.testing.assert_allclose(matrix.sparse_rows().gather(np.ones(20)), (X - shift).sum(axis=1))
+    np.testing.assert_allclose(matrix.row_squares(np.ones(20)), ((X - shift) ** 2).sum(axis=1))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

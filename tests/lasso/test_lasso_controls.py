@@ -145,4 +145,4 @@ def test_sparse_x_stays_sparse_under_an_intercept(rng):
     X = sp.csr_array((rng.random(400_000), rng.integers(0, 20_000, (2, 400_000))))
     X = sp.hstack([X, 1.7e9 + np.arange(X.shape[0])[:, None]], format="csr")
     y = X[:, :20] @ np.full(20, 5.0) + rng.normal(size=X.shape[0])
-    assert peak_bytes(X, y, 15.0, fit_intercept=True) < 2 * (X.data.nbytes + X.indices.nbytes)
+    assert peak_bytes(X, y, 15.0, fit_intercept=True) < 1.2 * (X.data.nbytes + X.indices.nbytes)

@@ -14,7 +14,7 @@ from .._backends import frames
 from .._backends.convert import real_array
 from .._backends.dispatch import HOST, Space, common_space, is_dask, is_sparse, solver_space
 from .._backends.matrices import Matrix, as_matrix
-from .._backends.matrices.scipy_sparse import compressed
+from .._backends.matrices.scipy_formats import compressed
 from .._backends.reshaping import take_rows
 from .._typing import Array, Floats, Indices
 

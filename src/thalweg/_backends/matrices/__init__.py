@@ -37,7 +37,7 @@ def as_matrix(name: str, X: Any, space: Space) -> Matrix:
             return import_module(f"{__name__}.cupy_sparse").as_sparse_matrix(name, X, space)
         backend = import_module(f"{__name__}.scipy_sparse")  # scipy.sparse is slow to import
         kind = backend.CompiledSparseMatrix if space.compiled else backend.SparseMatrix
-        return kind(backend.compressed(name, X))
+        return kind(import_module(f"{__name__}.scipy_formats").compressed(name, X))
 
     xp = space.xp
     if X.dtype != xp.float64:

@@ -9,20 +9,21 @@ import numpy as np
 from ..._kernels.cuda.sparse import Lines
 from ..._typing import Array, Floats, Indices
 from ..dispatch import Space
+from .compressed import CompressedMatrix, corrupt, stored_dtype
 from .cupy_dense import OnCupy
 
 # Indices are stored in 32 bits, since every pass reads them. Offsets into them have 64.
 MAX_LENGTH = 2**31 - 2
 
 
-class CupySparseMatrix(OnCupy):
+class CupySparseMatrix(OnCupy, CompressedMatrix):
     """Held both by rows and by columns, so that every product is a sum in a fixed order.
 
     cuSPARSE would sum float32 in float32. A subset makes its second layout when it first needs it.
     """
 
     name = "CUDA sparse"
-    take_copies = True
+    _index_bytes = 4
 
     def __init__(
         self, space: Space, rows: Lines | None, columns: Lines | None, shift: Floats | None = None
@@ -41,14 +42,6 @@ class CupySparseMatrix(OnCupy):
     @cached_property
     def _columns(self) -> Lines:
         return self._rows.transposed()
-
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + 4 * self.entries
-
-    @property
-    def gram_passes(self) -> float:
-        return 2 + self.entries / self.shape[0]  # each entry meets the others of its row
 
     def take(self, columns: Indices) -> Self:
         part = self._columns.select(self.space.asarray(columns))
@@ -73,9 +66,6 @@ class CupySparseMatrix(OnCupy):
         own = self._rows
         data = own.data * self.space.asarray(factors)[own.indices]
         return type(self)(self.space, Lines(data, own.indices, own.bounds, own.length), None)
-
-    def rough_centre(self) -> Floats:
-        return np.zeros(self.shape[1])
 
     def rows(self, start: int, stop: int) -> Array:
         part = self._rows.select(cupy.arange(start, stop))
@@ -125,11 +115,9 @@ def as_sparse_matrix(name: str, X: Any, space: Space) -> CupySparseMatrix:
 
     A kernel that read through a bad index would leave the whole process without its GPU.
     """
-    if X.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be real, but its dtype is {X.dtype}")
+    dtype = stored_dtype(name, X)
     if max(X.shape) > MAX_LENGTH:
         raise ValueError(f"{name} has shape {X.shape}; on a GPU, the limit is {MAX_LENGTH} a side")
-    dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
     X = X if X.format in ("csr", "csc", "coo") else X.tocsc()
     count, length = X.shape[::-1] if X.format == "csc" else X.shape
     if X.format == "coo":
@@ -140,7 +128,7 @@ def as_sparse_matrix(name: str, X: Any, space: Space) -> CupySparseMatrix:
         size = int(bounds[-1]) if len(bounds) == count + 1 else -1
         stored = min(len(X.data), len(X.indices))
         if not 0 <= size <= stored or (bounds[0] != 0) | (cupy.diff(bounds) < 0).any():
-            raise ValueError(f"{name} is a corrupt sparse matrix: indptr does not fit its entries")
+            raise corrupt(name, "indptr does not fit its entries")
         data = X.data[:size].astype(dtype, copy=False)
         lines = Lines(data, _indices(name, X.indices[:size], length), bounds, length)
     crossing = lines.transposed()
@@ -153,5 +141,5 @@ def as_sparse_matrix(name: str, X: Any, space: Space) -> CupySparseMatrix:
 
 def _indices(name: str, indices: Array, length: int) -> Array:
     if ((indices < 0) | (indices >= length)).any():
-        raise ValueError(f"{name} is a corrupt sparse matrix: an index is out of range")
+        raise corrupt(name, "an index is out of range")
     return indices.astype(np.int32, copy=False)

@@ -1,41 +1,44 @@
 """A SciPy CSR or CSC matrix without repeated entries: in SciPy's own terms, and in Cython."""
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
 
 from ... import _kernels
-from ..._typing import Floats, Indices
+from ..._typing import Array, Floats, Indices
 from ..dispatch import HOST
 from .base import Matrix, Moments, weighted
+from .compressed import CompressedMatrix
+from .scipy_formats import lines
+
+# Up to this many shifted columns are held beside X. Each adds a pass to every Gram matrix.
+MAX_PATCHED = 16
+# A matrix with fewer entries is quicker to copy.
+MIN_PATCHED_ENTRIES = 2**17
 
 
-class SparseMatrix(Matrix):
+class SparseMatrix(CompressedMatrix):
     """The plain implementation, and the reference in tests."""
 
     name = "SciPy sparse"
     space = HOST
-    take_copies = True
 
     def __init__(self, X: Any, shift: Floats | None = None) -> None:
         self._X, self.shape, self.entries = X, X.shape, int(X.nnz)
-        self.single = X.dtype == np.float32
+        self.single, self._index_bytes = X.dtype == np.float32, X.indices.itemsize
         self.shift = np.zeros(self.shape[1]) if shift is None else shift
 
-    @property
-    def nbytes(self) -> int:
-        return super().nbytes + self.entries * self._X.indices.itemsize
-
-    @property
-    def gram_passes(self) -> float:
-        return 2 + self.entries / self.shape[0]  # each entry meets the others of its row
+    def _like(self, X: Any, shift: Floats | None = None) -> Any:
+        """Another matrix of this backend."""
+        return SparseMatrix(X, shift)
 
     def take(self, columns: Indices) -> Self:
-        return type(self)(self._X[:, columns], self.shift[columns])
+        return self._like(self._X[:, columns], self.shift[columns])
 
     def take_rows(self, rows: Indices) -> Self:
-        return type(self)(self._X[rows].tocsr(), self.shift)
+        return self._like(self._X[rows].tocsr(), self.shift)
 
     def shifted(self, shift: Floats, weights: Floats | None) -> Self:
         """This fills in the shifted columns, so it is meant for those that are nearly full."""
@@ -43,13 +46,10 @@ class SparseMatrix(Matrix):
             return self
         counted = np.ones(self.shape[0]) if weights is None else np.sign(weights)
         fill = sp.csr_array(counted[:, None]) @ sp.csr_array(shift[None, :])
-        return type(self)(self._X - fill, self.shift + shift)
+        return self._like(self._X - fill, self.shift + shift)
 
     def scaled(self, factors: Floats) -> Self:
-        return type(self)((self._X @ sp.diags_array(factors)).asformat(self._X.format))
-
-    def rough_centre(self) -> Floats:
-        return np.zeros(self.shape[1])
+        return self._like((self._X @ sp.diags_array(factors)).asformat(self._X.format))
 
     def rows(self, start: int, stop: int) -> Floats:
         return self._X[start:stop].toarray().astype(np.float64, copy=False)
@@ -73,7 +73,7 @@ class SparseMatrix(Matrix):
         return (self._X[:, start:].T @ sp.diags_array(s) @ self._X).toarray(order="C")
 
     def row_gram(self, factors: Floats | None = None) -> Floats:
-        return type(self)(self._X.T).gram(factors)
+        return self._like(self._X.T).gram(factors)
 
     def max_abs(self) -> Floats:
         return self._host(self._with(np.abs(self._X.data)).max(axis=0).toarray()).ravel()
@@ -99,14 +99,27 @@ class CompiledSparseMatrix(SparseMatrix):
     def __init__(self, X: Any, shift: Floats | None = None) -> None:
         super().__init__(X, shift)
         self._by_rows = X.format == "csr"
-        self._lines = lines(X)
+
+    @cached_property
+    def _lines(self) -> Any:
+        return lines(self._X)
+
+    def _like(self, X: Any, shift: Floats | None = None) -> Any:
+        return CompiledSparseMatrix(X, shift)
+
+    def shifted(self, shift: Floats, weights: Floats | None) -> Any:
+        places = np.flatnonzero(shift)
+        if not 0 < len(places) <= MAX_PATCHED or self.entries < MIN_PATCHED_ENTRIES:
+            return super().shifted(shift, weights)
+        patch = SparseMatrix.shifted(self.take(places), shift[places], weights)
+        return PatchedSparseMatrix(self, places, patch)
 
     def take(self, columns: Indices) -> Self:
         part = self._lines.select(columns) if self._by_rows else self._lines.transpose(columns)
         # Pointers as narrow as the indices keep SciPy from widening those into a copy.
         indptr = part.indptr.astype(part.indices.dtype, copy=False)
         X = sp.csr_array((part.data, part.indices, indptr), shape=(self.shape[0], len(columns)))
-        return type(self)(X, self.shift[columns])
+        return self._like(X, self.shift[columns])
 
     def matvec(self, w: Floats) -> Floats:
         return self._lines.gather(w) if self._by_rows else self._lines.scatter(w)
@@ -135,62 +148,61 @@ class CompiledSparseMatrix(SparseMatrix):
         return self._lines if self._by_rows else self._lines.transpose(np.arange(self.shape[1]))
 
 
-def lines(X: Any) -> Any:
-    """The kernels' view of a CSR or CSC matrix whose pointers are known to be sound."""
-    data, indices = (np.require(array, requirements=["C", "A"]) for array in (X.data, X.indices))
-    length = X.shape[1] if X.format == "csr" else X.shape[0]
-    return _kernels.sparse.Lines(data, indices, np.require(X.indptr, np.intp, ["C", "A"]), length)
+class PatchedSparseMatrix(CompiledSparseMatrix):
+    """A matrix with a few columns replaced, which saves a copy of all the others.
 
+    Only the operations that are not listed here make that copy.
+    """
 
-def compressed(name: str, X: Any) -> Any:
-    """Any SciPy sparse matrix as CSR or CSC of float32 or float64, checked and without repeats."""
-    if X.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must be real, but its dtype is {X.dtype}")
-    dtype = np.float32 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else np.float64
-    logical = X.dtype.kind == "b"  # repeated entries add up, but two trues make one
-    try:
-        clean = _rebuilt(X, dtype)
-        out_of_range, repeats = lines(clean).inspect()
-        if out_of_range:
-            raise ValueError("an index is out of range")
-    except (ValueError, OverflowError) as error:
-        raise ValueError(f"{name} is a corrupt sparse matrix: {error}") from None
-    if repeats:
-        clean = clean.copy()
-        clean.sum_duplicates()
-    if logical:
-        np.sign(clean.data, out=clean.data)
-    return clean
+    def __init__(self, base: CompiledSparseMatrix, places: Indices, patch: SparseMatrix) -> None:
+        self._base, self._places, self._patch = base, places, patch
+        self.shape, self.entries, self.single = base.shape, base.entries, base.single
+        self._by_rows, self._index_bytes = base._by_rows, base._index_bytes
+        self.shift = self._patched(base.shift.copy(), patch.shift)
 
+    def _patched(self, values: Array, replacements: Array) -> Array:
+        values[..., self._places] = replacements
+        return values
 
-def _rebuilt(X: Any, dtype: Any) -> Any:
-    """X as CSR or CSC with sound pointers. SciPy's conversions trust what is checked here."""
-    if X.format in ("csr", "csc"):
-        _check_pointers(X, X.shape[0] if X.format == "csr" else X.shape[1])
-        layout = sp.csr_array if X.format == "csr" else sp.csc_array
-        return layout((X.data.astype(dtype, copy=False), X.indices, X.indptr), shape=X.shape)
-    if X.format == "bsr":
-        _check_pointers(X, X.shape[0] // X.blocksize[0])
-        X = sp.bsr_array((X.data, X.indices, X.indptr), shape=X.shape)
-        X.check_format()
-    elif X.format == "dia":
-        X = sp.dia_array((X.data, X.offsets), shape=X.shape)
-    elif X.format == "lil":
-        lengths = [len(row) for row in X.rows]
-        if len(lengths) != X.shape[0] or lengths != [len(row) for row in X.data]:
-            raise ValueError("its rows do not fit its entries")
-    X = X.tocoo()
-    _check_integers(*X.coords)
-    return sp.coo_array((X.data.astype(dtype, copy=False), X.coords), shape=X.shape).tocsr()
+    @cached_property
+    def _X(self) -> Any:
+        p = self.shape[1]
+        columns = self._patched(np.arange(p), p + np.arange(len(self._places)))
+        return sp.hstack([self._base._X, self._patch._X], self._base._X.format)[:, columns]
 
+    def shifted(self, shift: Floats, weights: Floats | None) -> Any:
+        if np.delete(shift, self._places).any():
+            return CompiledSparseMatrix(self._X, self.shift).shifted(shift, weights)
+        patch = SparseMatrix.shifted(self._patch, shift[self._places], weights)
+        return PatchedSparseMatrix(self._base, self._places, patch)
 
-def _check_pointers(X: Any, count: int) -> None:
-    _check_integers(X.indices, X.indptr)
-    ends, stored = X.indptr, min(len(X.data), len(X.indices))
-    if len(ends) != count + 1 or ends[0] or ends[-1] > stored or (ends[1:] < ends[:-1]).any():
-        raise ValueError("indptr does not fit its entries")
+    def take(self, columns: Indices) -> Any:
+        part, places = self._base.take(columns), np.flatnonzero(np.isin(columns, self._places))
+        if not len(places):
+            return part
+        chosen = np.argmax(columns[places, None] == self._places, axis=1)
+        return PatchedSparseMatrix(part, places, self._patch.take(chosen))
 
+    def matvec(self, w: Floats) -> Floats:
+        result = self._base.matvec(self._patched(w.copy(), np.zeros(1)))
+        result += self._patch.matvec(w[self._places])
+        return result
 
-def _check_integers(*arrays: Any) -> None:
-    if any(array.dtype.kind not in "iu" or array.ndim != 1 for array in arrays):
-        raise ValueError("its indices are not vectors of integers")
+    def rmatvec(self, r: Floats) -> Floats:
+        return self._patched(self._base.rmatvec(r), self._patch.rmatvec(r))
+
+    def normal(self, v: Floats, weights: Floats | None) -> Floats:
+        return Matrix.normal(self, v, weights)
+
+    def moments(self, y: Floats, weights: Floats | None) -> Moments:
+        parts = self._base.moments(y, weights), self._patch.moments(y, weights)
+        return Moments(*self._patched(*(np.array(part[:3]) for part in parts)))
+
+    def gram(self, weights: Floats | None, start: int = 0) -> Floats:
+        gram = self._base.gram(weights, start)
+        for place, unit in zip(self._places, np.eye(len(self._places)), strict=True):
+            products = self.rmatvec(weighted(self._patch.matvec(unit), weights))
+            gram[:, place] = products[start:]
+            if place >= start:
+                gram[place - start] = products
+        return gram
