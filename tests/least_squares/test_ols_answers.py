@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import thalweg as tw
 from thalweg._backends import memory
+from thalweg._problems import ols
 
 
 def reference(X, y, fit_intercept=False, sample_weight=None):
@@ -197,3 +198,52 @@ def test_large_sparse_fixed_effects(rng):
     assert abs(X.T @ (y - fit.predict(X))).max() < 1e-4
     # The null vector is 1 on one code and -1 on the other.
     assert fit.coef[:3000].sum() == pytest.approx(fit.coef[3000:].sum(), abs=1e-5)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+@pytest.mark.parametrize("digits", [7, 9])
+def test_matrix_free_sees_a_small_difference_between_rows(rng, digits):
+    X, y = rng.normal(size=(60, 200)), rng.normal(size=60)
+    X[0] = X[1] + 10.0**-digits * X[0]
+    fit = tw.ols(X, y)
+    assert fit.rank is None
+    assert_allclose(fit.predict(X), y, atol=1e-4)
+
+
+@pytest.mark.usefixtures("no_room_to_factorise")
+@pytest.mark.parametrize("wide", [False, True])
+def test_matrix_free_has_least_norm_beside_extreme_columns(rng, wide):
+    codes = [dummies(rng, 300, levels).toarray() for levels in range(3, 15)]
+    X = rng.normal(size=(60, 200)) if wide else np.hstack(codes)
+    own, y = rng.normal(size=(len(X), 2)), rng.normal(size=len(X))
+    units = np.array([1e16, 1e8 if wide else 1e-9])
+    fit = tw.ols(np.c_[X, own * units], y)
+    # Neither coefficient has a say in the norm: it is as good as zero, or has no choice.
+    rest = np.linalg.qr(own, mode="complete")[0][:, 2:].T
+    w = reference(rest @ X, rest @ y)[0]
+    assert fit.rank is None
+    assert_allclose(fit.coef[:-2], w, atol=1e-6)
+    assert_allclose(fit.coef[-2:] * units, reference(own, y - X @ w)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("options", [False, True])
+@pytest.mark.parametrize("shape", [(500, 500), (520, 500), (480, 500)])
+def test_hard_sparse_problems_take_few_iterations(monkeypatch, rng, shape, options):
+    monkeypatch.setattr(ols, "_affordable", lambda *_: False)
+    X = sp.random_array(shape, density=0.006, rng=rng, data_sampler=rng.standard_normal)
+    y, weights = rng.normal(size=shape[0]), rng.integers(20, size=shape[0]) if options else None
+    fit = tw.ols(X, y, fit_intercept=options, sample_weight=weights, max_iter=20)
+    w = reference(X.toarray(), y, options, weights)[0]
+    assert fit.rank is None
+    assert_allclose(fit.coef, w, atol=1e-6 * abs(w).max())
+
+
+def test_effects_that_are_linked_in_a_long_chain(rng):
+    """Worker i is seen at firms i and i + 1. Plain conjugate gradients need a step for each."""
+    m, rows = 5000, np.arange(20_000)
+    columns = np.c_[rows // 4, m + rows // 4 + rows % 2].ravel()
+    X, w = sp.csr_array((np.ones(8 * m), (rows.repeat(2), columns))), rng.normal(size=2 * m + 1)
+    null = np.r_[np.ones(m), -np.ones(m + 1)]
+    w -= null * (null @ w) / len(w)
+    fit = tw.ols(X, X @ w + np.tile([1, 1, -1, -1], m), max_iter=20)
+    assert_allclose(fit.coef, w, atol=1e-7)

@@ -148,6 +148,10 @@ class Matrix(ABC):
         """A copy in a quarter of the bytes, with an `rmatvec` of known `error`, or None."""
         return None
 
+    def sparse_copy(self) -> Any:
+        """A float64 SciPy CSR array on the host, or None unless the matrix is sparse."""
+        return None
+
     def normal(self, v: Floats, weights: Array | None) -> Floats:
         """X.T @ (weights * (X @ v)), which a backend may fuse."""
         return self.rmatvec(weighted(self.matvec(v), weights))

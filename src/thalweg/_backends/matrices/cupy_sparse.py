@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import cupy
 import numpy as np
+import scipy.sparse as sp
 
 from ..._kernels.cuda.sparse import Lines
 from ..._typing import Array, Floats, Indices
@@ -93,6 +94,11 @@ class CupySparseMatrix(OnCupy, CompressedMatrix):
 
     def row_gram(self, factors: Floats | None = None) -> Floats:
         return self._rows.gram(self._columns, factors, 0).get()
+
+    def sparse_copy(self) -> Any:
+        own = self._rows
+        parts = own.data.get(), own.indices.get(), own.bounds.get()
+        return sp.csr_array(parts, shape=self.shape, dtype=np.float64)
 
     def max_abs(self) -> Floats:
         own = self._columns

@@ -86,6 +86,9 @@ class SparseMatrix(CompressedMatrix):
         first = bad[np.lexsort((X.col[bad], X.row[bad]))[0]]
         return int(X.row[first]), int(X.col[first]), float(X.data[first])
 
+    def sparse_copy(self) -> Any:
+        return sp.csr_array(self._X, dtype=np.float64, copy=True)
+
     def _with(self, data: Floats) -> Any:
         # SciPy sorts indices in place whenever it likes, and these may be the caller's.
         return type(self._X)((data, self._X.indices.copy(), self._X.indptr.copy()), self.shape)

@@ -99,6 +99,6 @@ def means(design: Design, R: Array) -> Array:
     return design.matrix.space.row_sums(weighted(R, design.weights)) / design.total
 
 
-def rounding_floor(sizes: Floats, y_norms: Floats) -> Floats:
+def rounding_floor(sizes: Floats | float, y_norms: Floats | float) -> Floats:
     """Residuals under this norm count as zero."""
     return RESIDUAL_EPS * EPS * np.minimum(sizes, MAX_CANCELLATION * y_norms)
