@@ -63,6 +63,28 @@ class LeastSquares:
     track_extra_memory.unit = "copies of X and y"
 
 
+class HardSparse:
+    """Signed columns of one or two entries, on which plain conjugate gradients crawl."""
+
+    params = (["ols", "nnls"],)
+    param_names = ("solver",)
+    timeout = 300
+
+    def setup(self, solver):
+        rng = np.random.default_rng(0)
+        shape, density = {"ols": ((10_000, 10_000), 2e-4), "nnls": ((5000, 20_000), 3e-4)}[solver]
+        X = sp.random_array(shape, density=density, rng=rng, data_sampler=rng.standard_normal)
+        self.call = bind("numpy", getattr(tw, solver), X.tocsr(), rng.normal(size=shape[0]))
+
+    def time_fit(self, solver):
+        self.call()
+
+    def track_iterations(self, solver):
+        return self.call().n_iter
+
+    track_iterations.unit = "iterations"
+
+
 class MillionRows:
     """At 1,000,000 x 100, the extra peak is meant to stay under half of X."""
 

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
 
 import thalweg as tw
-from thalweg._methods.least_squares import cone_descent
+from thalweg._methods.lasso.working_set import WorkingSet
+from thalweg._methods.least_squares import cancellation, cone_descent, cone_sets
 from thalweg._problems import nnls
 
 
@@ -158,7 +159,9 @@ def test_overlapping_peaks_take_few_iterations(rng, noise):
 def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     shares = rng.dirichlet(np.ones(4), 50)
     X, Y = shares.astype(np.float32), shares @ [[1], [2], [3], [4]] + rng.normal(size=(50, 8)) / 10
-    fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=True)
+    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
+        fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=True)
+    assert not fit.converged
     coef, free = backend.numpy(fit.coef), tw.ols(shares, Y, fit_intercept=True).coef
     assert_allclose(coef, free - free.min(axis=0), atol=1e-4)
     best = tw.nnls(X.astype(float), Y, fit_intercept=True)
@@ -203,3 +206,67 @@ def test_threads_change_no_bit(rng):
         alone = tw.nnls(X, Y)
     with threadpool_limits(3):
         assert_array_equal(tw.nnls(X, Y).coef, alone.coef)
+
+
+@pytest.fixture(params=["large support", "no room for R", "no room for a Gram matrix"])
+def large(request, monkeypatch):
+    """Small problems take the routes of large ones."""
+    for module in cancellation, cone_descent, cone_sets:
+        monkeypatch.setattr(module, "MAX_BATCH_RANK", 0)
+    if request.param != "large support":
+        monkeypatch.setattr(cancellation.Cone, "affordable", False)
+    if request.param == "no room for a Gram matrix":
+        monkeypatch.setattr(nnls, "_gram_pays", lambda *_: False)
+        monkeypatch.setattr(WorkingSet, "matrix_free", True)
+    return request.param
+
+
+def test_cancellation_in_a_large_problem_is_never_hidden(large):
+    X, y = np.array([[1, -1], [0, 2.0**-40], [0, 0]]), np.array([1, 2.0**-8, 4])
+    with warnings.catch_warnings(action="ignore", category=tw.ConvergenceWarning):
+        fit = tw.nnls(X, y)
+    assert not fit.objective - fit.gap > 8
+    assert np.isnan(fit.gap) == (large != "large support") == (fit.dual is None)
+
+
+@pytest.mark.usefixtures("large")
+def test_a_large_problem_uses_columns_that_cancel(rng):
+    X, y = rng.normal(size=(60, 20)), rng.normal(size=60)
+    X[:, 0] *= np.sign(tw.ols(X, y).coef[0])
+    best = reference(np.c_[X, -X[:, 1]], y[:, None])[1][0]
+    X[:, 0] = 1e-7 * X[:, 0] - X[:, 1]
+    assert tw.nnls(X, y).objective <= best * (1 + 1e-7)
+
+
+@pytest.mark.usefixtures("large")
+def test_a_large_problem_without_cancellation_keeps_its_gap(rng):
+    X, y = np.c_[rng.normal(size=(90, 20)), np.eye(5)[rng.integers(5, size=90)]], rng.random(90)
+    fit = tw.nnls(X, y, fit_intercept=True)
+    assert fit.gap <= 1e-8 * fit.objective
+    check_dual(fit, X, y, fit_intercept=True)
+
+
+@pytest.mark.parametrize("options", [False, True])
+@pytest.mark.parametrize("exact", [False, True])
+def test_interior_point_matches_scipy(monkeypatch, rng, options, exact):
+    monkeypatch.setattr(cone_sets.Stakes, "offer", lambda *_: np.inf)
+    monkeypatch.setattr(nnls, "_gram_pays", lambda *_: False)
+    X = sp.random_array((150, 500), density=0.012, rng=rng, data_sampler=rng.standard_normal)
+    X, s = X * 10.0 ** rng.integers(-6, 7, 500), rng.integers(4, size=150) if options else None
+    A = X.toarray()
+    y = A @ (rng.random(500) / (1e-9 + abs(A).max(axis=0))) if exact else rng.normal(size=150)
+    fit = tw.nnls(X, y, fit_intercept=options, sample_weight=s)
+    Z, t = (np.repeat(a, s if options else 1, axis=0) for a in (A, y[:, None]))
+    Z, t = Z - options * Z.mean(axis=0), t - options * t.mean()
+    best = reference(Z / (1e-99 + np.linalg.norm(Z, axis=0)), t)[1][0]
+    assert fit.method.startswith("interior point")
+    assert fit.objective == pytest.approx(best, rel=1e-8, abs=1e-18)
+    assert fit.coef.min() == 0
+    check_dual(fit, A, y, fit_intercept=options, sample_weight=s)
+
+
+def test_wide_signed_sparse_takes_few_iterations(rng):
+    X = sp.random_array((1000, 4000), density=0.0015, rng=rng, data_sampler=rng.standard_normal)
+    fit = tw.nnls(X, y := rng.normal(size=1000), max_iter=40)
+    check_dual(fit, X.toarray(), y)
+    assert fit.gap <= 1e-8 * fit.objective

@@ -55,12 +55,13 @@ def test_routes(backend, rng, route, options, targets):
 
 
 @pytest.mark.parametrize(
-    ("digits", "dtype"), [(9, np.float64), (10.5, np.float64), (9, np.float32)]
+    ("digits", "dtype", "tol"),
+    [(9, np.float64, None), (10.5, np.float64, None), (9, np.float32, 0.5)],
 )
-def test_the_dual_of_collinear_columns_is_feasible(backend, rng, digits, dtype):
+def test_the_dual_of_collinear_columns_is_feasible(backend, rng, digits, dtype, tol):
     X, y = rng.normal(size=(40, 5)), rng.normal(size=40)
     X[:, 0] = X[:, 1:].sum(axis=1) + 10.0**-digits * X[:, 0]
-    fit = tw.ols(backend.array(X := X.astype(dtype)), backend.array(y))
+    fit = tw.ols(backend.array(X := X.astype(dtype)), backend.array(y), tol=tol)
     u = backend.numpy(fit.dual)
     assert abs(u @ X).max() < 1e-13 * np.linalg.norm(u) * np.linalg.norm(X)
     if dtype is np.float32:
@@ -126,12 +127,21 @@ def test_the_least_norm_never_spoils_the_fit(rng):
 def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     shares = rng.dirichlet(np.ones(4), 500)
     X, y = shares.astype(np.float32), shares @ [1, 2, 3, 4] + rng.normal(size=500)
-    fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
+    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
+        fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
+    assert not fit.converged
     coef = backend.numpy(fit.coef)
     assert (fit.rank, coef.dtype) == (3, np.float32)
     assert_allclose(coef, reference(shares, y, True)[0], rtol=1e-5)
     w, b, _ = reference(X.astype(float), y, True)
     assert fit.objective - fit.gap == pytest.approx(np.sum((y - X @ w - b) ** 2) / 2, rel=1e-7)
+
+
+def test_float32_rounding_that_gains_nothing_is_no_cause_for_a_warning(rng):
+    X = rng.dirichlet(np.ones(4), 500).astype(np.float32)
+    fit = tw.ols(X, X @ np.float32([1, 2, 3, 4]), fit_intercept=True)
+    assert (fit.converged, fit.rank) == (True, 3)
+    assert_allclose(fit.coef, [-1.5, -0.5, 0.5, 1.5], rtol=1e-5)
 
 
 def dummies(rng, n, levels):

@@ -115,19 +115,8 @@ class Verdict:
             if self.case.solver == "logistic_l2":  # a small ridge magnifies the rounding of X.T @ u
                 slack += 1e-3 * fit.gap
             assert value - bound <= fit.gap + slack, "the dual point does not prove the gap"
-        # These two give up what float32 coefficients cannot express, and their gap says so.
-        if fit.converged and not (fit.problem in ("ols", "nnls") and self.is_blurred()):
+        if fit.converged:
             assert fit.gap <= self.allowance(fit, tol), "converged with a large gap"
-
-    def is_blurred(self):
-        """Whether X is float32, and some combination of its columns is lost in that rounding."""
-        if self.case.X.dtype != np.float32:
-            return False
-        X = self.X if not self.case.options["fit_intercept"] else np.c_[self.X, self.X[:, 0] ** 0]
-        X = (np.sqrt(self.s)[:, None] * X)[self.s > 0].astype(float)
-        X = X[:, X.any(axis=0)]
-        sizes = np.linalg.svd(X / np.linalg.norm(X, axis=0), compute_uv=False)
-        return bool(((sizes > EPS) & (sizes < 1e-5)).any())
 
     def allowance(self, fit, tol=None):
         """The largest gap of a converged fit. `tol` applies before coefficients are rounded."""

@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.cholesky cimport Factor, row
 from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.short cimport new_vector
 from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
 from thalweg._kernels.vectors cimport TILE_ROWS, aligned, ceil_div, dot, padded
 
@@ -158,6 +159,27 @@ cdef class Cholesky:
     def backward(self, b):
         """As `solve`, for L.T @ x = b."""
         return self.substitute(b, False, True)
+
+    def inverse_norm(self, cnp.ndarray start, int steps):
+        """For A scaled to a unit diagonal: the power method's estimate of its inverse's norm."""
+        cdef Py_ssize_t i, size = self.L.size
+        cdef cnp.ndarray vector = start.copy(), scales = new_vector(size)
+        cdef double* v = doubles(vector)
+        cdef double* scale = doubles(scales)
+        cdef double length = 1
+        with nogil:
+            for i in range(size):
+                scale[i] = sqrt(dot(row(&self.L, i), row(&self.L, i), i + 1))
+            for _ in range(steps):
+                for i in range(size):
+                    v[i] *= scale[i] / length
+                cholesky.forward(&self.L, v, 0)
+                cholesky.backward(&self.L, v)
+                for i in range(size):
+                    v[i] *= scale[i]
+                length = sqrt(dot(v, v, size))
+                length = 1 if length < 1 else length  # NaN stays
+        return length
 
     cdef substitute(self, b, bint forward, bint backward):
         cdef cnp.ndarray x = np.array(b, np.float64, order="C")

@@ -15,6 +15,7 @@ from libc.string cimport memcpy, memset
 
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.short cimport flags, new_mask, new_vector
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
 from thalweg._kernels.vectors cimport aligned, axpy, dot, padded
 
@@ -351,30 +352,46 @@ def improve(
     return steps, whole, gains
 
 
-def review(cnp.ndarray W, cnp.ndarray C, cnp.ndarray reach, cnp.ndarray noise, double margin):
-    """Check the optimality conditions, where C[t, j] may be wrong by noise[t] * reach[j].
+def review(
+    cnp.ndarray W,
+    cnp.ndarray C,
+    cnp.ndarray reach,
+    cnp.ndarray squares,
+    double noise,
+    double margin,
+    double share,
+):
+    """Check the optimality conditions, where C[t, j] may be wrong by noise * norm[t] * reach[j].
 
-    Returns four rows, with an entry for each target: how many correlations are positive; the sum
-    of -c * w over the negative ones; the sum of w * reach; and how many columns outside the
-    support are within `margin` such errors of entering.
+    Returns, for each target: whether they hold; the gap that they prove, of which the noise takes
+    at most `share` of the objective; the sum of w * reach; and whether, although they hold, a
+    column outside the support is within `margin` such errors of entering.
     """
     cdef Py_ssize_t t, j, count = len(W), p = len(reach), positive, ties
-    out = np.zeros((4, count))
-    cdef double* result = doubles(out)
+    held, slacks = new_mask(count), new_vector(count)
+    tied, sizes = new_mask(count), new_vector(count)
+    cdef unsigned char* is_held = flags(held)
+    cdef unsigned char* is_tied = flags(tied)
+    cdef double* slack = doubles(slacks)
+    cdef double* total = doubles(sizes)
     cdef const double* w = doubles(W)
     cdef const double* c = doubles(C)
     cdef const double* size = doubles(reach)
-    cdef const double* error = doubles(noise)
+    cdef const double* square = doubles(squares)
+    cdef double error
     with nogil:
         for t in range(count):
             positive = ties = 0
+            error, total[t] = noise * sqrt(square[t]), dot(w, size, p)
             for j in range(p):
-                positive += not c[j] <= error[t] * size[j]
-                ties += (w[j] == 0) & (c[j] > -margin * error[t] * size[j])
+                positive += not c[j] <= error * size[j]
+                ties += (w[j] == 0) & (c[j] > -margin * error * size[j])
+            # Correlations under the noise still cost something if large coefficients cancel.
+            slack[t] = min(error * total[t], share * square[t] / 2)
             for j in range(p):
                 if w[j] != 0:
-                    result[count + t] += max(-c[j] - error[t] * size[j], 0) * w[j]
-            result[t], result[2 * count + t] = positive, dot(w, size, p)
-            result[3 * count + t] = ties
+                    slack[t] += max(-c[j] - error * size[j], 0) * w[j]
+            is_held[t] = positive == 0 and slack[t] < square[t] / 2
+            is_tied[t] = is_held[t] and ties > 0
             w, c = w + p, c + p
-    return out
+    return held, slacks, sizes, tied

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .. import _inputs
 from .._backends import memory
 from .._backends.matrices import Matrix
-from .._driver.convex import Call, Point, Step, solve_unpenalised
+from .._driver.convex import Call, solve_unpenalised
 from .._driver.monitor import DEFAULT_MAX_ITER, Callback
-from .._driver.target_units import CUTOFF_FLOAT32, TargetUnits, target_count
+from .._driver.target_problem import CUTOFF_FLOAT32, TargetProblem
+from .._driver.target_units import target_count
 from .._methods.costs import BYTES_PER_GRAM_ENTRY, WORKING_SET_PASSES, gram_fits
+from .._methods.least_squares.cancellation import tamed
 from .._methods.least_squares.cone_descent import ConeDescent
+from .._methods.least_squares.cone_state import ConeState
 from .._methods.least_squares.targets import Standing
 from .._results import Fit
-from .._typing import Array, Floats
+from .._typing import Floats
 
 # The Python around a solve by working sets takes as long as reading this many entries of X,
 # and storing an entry of the Gram matrix as long as reading this many.
@@ -102,37 +107,32 @@ def _gram_pays(X: Matrix, k: int) -> bool:
     return p > 0 and cheap and modest and memory.fits(BYTES_PER_GRAM_ENTRY * p * p)
 
 
-class NonNegative:
-    _standing: Standing
+class NonNegative(TargetProblem):
+    _solution: ConeState
 
     def __init__(
         self, data: _inputs.Data, tol: float, *, fit_intercept: bool, max_iter: int
     ) -> None:
-        self._backend, with_gram = data.X.name, _gram_pays(data.X, target_count(data))
-        self._single = data.X.single
-        self._units = units = TargetUnits(data, centre=fit_intercept, with_gram=with_gram)
-        self._descent = ConeDescent(
-            units.targets, units.correlations, units.survey.gram, tol, int(max_iter)
-        )
-        del units.correlations  # the descent drops them as soon as it has moved
+        with_gram = _gram_pays(data.X, target_count(data))
+        super().__init__(data, tol, centre=fit_intercept, with_gram=with_gram)
+        units = self._units
+        self._solution = ConeState(units.targets, units.correlations, units.survey.gram, tol)
+        self._descent = ConeDescent(self._solution, int(max_iter))
+        del units.correlations  # the state drops them as soon as it has moved
 
     @property
     def method(self) -> str:
-        return f"{self._descent.name} ({self._backend})"
+        return f"{self._descent.name} ({self._X.name})"
 
     def start(self, coef: Floats | None, lam: float) -> None:
         if (W := self._units.scaled(coef)) is not None:
-            self._descent.start_from(W)
+            self._solution.start_from(W)
 
-    def iterate(self, lam: float) -> Iterator[Step]:
-        for standing in self._descent.iterate():
-            self._standing = standing
-            yield self._units.step(self._standing)
+    def _standings(self) -> Iterator[Standing]:
+        return self._descent.iterate()
 
-    def point(self) -> Point:
-        # Columns that cancel but for their own rounding would get huge, useless coefficients.
-        substitute = self._descent.coarse(CUTOFF_FLOAT32) if self._single else None
-        return self._units.point(self._descent, self._standing, substitute)
-
-    def dual(self) -> Array | None:
-        return self._units.dual(self._descent.duals())
+    def _coarse_coefficients(self) -> Floats | None:
+        state = self._solution
+        if np.isnan(state.standing.gap).any():
+            return None
+        return tamed(state.targets, state.W, state.feasible, CUTOFF_FLOAT32)

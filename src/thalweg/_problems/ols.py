@@ -13,9 +13,9 @@ from .. import _inputs
 from .._backends import memory
 from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix
-from .._driver.convex import Call, Point, Step, solve_unpenalised
+from .._driver.convex import Call, Point, solve_unpenalised
 from .._driver.monitor import Callback
-from .._driver.target_units import CUTOFF_FLOAT32, TargetUnits
+from .._driver.target_problem import CUTOFF_FLOAT32, TargetProblem
 from .._methods.costs import gram_fits
 from .._methods.design import Design
 from .._methods.least_squares.matrix_free import MatrixFree
@@ -30,7 +30,7 @@ from .._methods.least_squares.pseudoinverse import (
 from .._methods.least_squares.refinement import Refinement
 from .._methods.least_squares.targets import Standing
 from .._results import Fit
-from .._typing import Array, Floats
+from .._typing import Floats
 
 # Each route holds about this many float64 matrices the size of the one that it factorises.
 GRAM_COPIES, QR_COPIES = 3, 7
@@ -94,7 +94,7 @@ def ols(
     Fit
         Its `dual` is u, and its `rank` is that of X, centred if there is an intercept. If X is too
         large to factorise, both are None and `gap` is NaN; the solve then stops when the cosine
-        between the residual and each column is at most `tol`.
+        between the residual and each column is at most `tol` squared, or is rounding.
 
     Warns
     -----
@@ -119,28 +119,30 @@ def _affordable(X: Matrix, entries: int, copies: int) -> bool:
     return modest and memory.fits(8 * copies * entries)
 
 
-class LeastSquares:
-    _solver: Refinement | MatrixFree
-    _standing: Standing
+class LeastSquares(TargetProblem):
+    _solution: Refinement | MatrixFree
 
     def __init__(self, data: _inputs.Data, tol: float, *, fit_intercept: bool) -> None:
-        self._X, self._tol, (n, p) = data.X, tol, data.X.shape
+        n, p = data.X.shape
         self._gram_fits = _affordable(data.X, min(n, p) ** 2, GRAM_COPIES)
-        self._units = TargetUnits(
-            data, centre=fit_intercept, with_gram=self._gram_fits and 0 < p <= n
-        )
+        super().__init__(data, tol, centre=fit_intercept, with_gram=self._gram_fits and 0 < p <= n)
         self._root: Floats | None = None
 
     @property
     def method(self) -> str:
-        return f"{self._solver.name} ({self._X.name})"
+        return f"{self._solution.name} ({self._X.name})"
 
     def start(self, coef: Floats | None, lam: float) -> None:
         units = self._units
         if inverse := self._factorise():
-            self._solver = self._refinement(inverse)
+            self._solution = self._refinement(inverse)
         else:
-            self._solver = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
+            self._solution = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
+        self._rank = self._solution.rank
+
+    def point(self) -> Point:
+        point = super().point()  # which may lower the rank
+        return Point(*point[:4], {"rank": self._rank})
 
     def _factorise(self) -> Pseudoinverse | None:
         """The quickest factorisation that is accurate enough and affordable, if there is one."""
@@ -160,27 +162,22 @@ class LeastSquares:
         self._root = design.matrix.root(design.weights, design.mean)
         return PivotedQR(design, self._root, units.columns, rank_cutoff(design))
 
-    def iterate(self, lam: float) -> Iterator[Step]:
-        solver = self._solver
-        for standing in solver.iterate():
-            self._standing = standing
-            step = self._units.step(standing)
-            if step.converged and solver.norm_in_doubt:
-                step = step._replace(converged=False, cause=NORM_IN_DOUBT)
-            yield step
+    def _standings(self) -> Iterator[Standing]:
+        return self._solution.iterate()
 
-    def point(self) -> Point:
-        solver, rank, substitute = self._solver, self._solver.rank, None
-        if self._X.single and self._root is not None:
-            # Columns that differ only by their own rounding would get huge, useless coefficients.
-            coarse = PivotedQR(self._as_stored(), self._root, self._units.columns, CUTOFF_FLOAT32)
-            if coarse.rank != rank:
-                rounded = self._refinement(coarse)
-                for _ in rounded.iterate():
-                    pass
-                substitute, rank = rounded.W, coarse.rank
-        point = self._units.point(solver, self._standing, substitute)
-        return point._replace(fields={"rank": rank})
+    def _objection(self) -> str | None:
+        return NORM_IN_DOUBT if self._solution.norm_in_doubt else super()._objection()
+
+    def _coarse_coefficients(self) -> Floats | None:
+        if self._root is None:
+            return None
+        inverse = PivotedQR(self._as_stored(), self._root, self._units.columns, CUTOFF_FLOAT32)
+        if inverse.rank == self._rank:
+            return None
+        self._rank, coarse = inverse.rank, self._refinement(inverse)
+        for _ in coarse.iterate():
+            pass
+        return coarse.W
 
     def _as_stored(self) -> Design:
         """The design with the norms of its uncentred columns, to which their rounding is tied."""
@@ -192,6 +189,3 @@ class LeastSquares:
 
     def _refinement(self, inverse: Pseudoinverse) -> Refinement:
         return Refinement(self._units.targets, self._units.correlations, inverse, self._tol)
-
-    def dual(self) -> Array | None:
-        return self._units.dual(self._solver.duals())

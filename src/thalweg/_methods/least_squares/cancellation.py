@@ -5,6 +5,7 @@ correlation c into a gain of (c / d)^2 / 2. Only columns at the point of enterin
 """
 
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -15,13 +16,20 @@ from ..._typing import Floats, Indices, Mask
 from ..costs import GRAM_BYTES
 from ..design import Design
 from ..rounding import EPS, INNER_SHARE
-from .pseudoinverse import ColumnCholesky, IllConditioned, RowCholesky, rank_cutoff
+from .cgls import Preconditioner, cgls
+from .pseudoinverse import ColumnCholesky, IllConditioned, PivotedQR, RowCholesky, rank_cutoff
+from .targets import Targets, fitted
 
 # A column is at the point of entering if its correlation is within this many rounding errors of
 # zero. Moving the other columns by their own errors can change it by many of them.
 TIE_MARGIN = 1e3
 # A task of the batch kernel cannot be interrupted. With this support it takes about a second.
 MAX_BATCH_RANK = 1500
+# A random combination of unit columns is fitted to this length, within so many reports. What is
+# left of its coefficients counts as nothing under the third figure.
+PROBE_LENGTH, PROBE_REPORTS, PROBE_REST = 1e-9, 20, 1e-5
+# Terms that exceed y by this factor cancel too much to be chance.
+WILD_SIZE = 1e3
 # A factorisation holds about this many matrices the size of its root.
 ROOT_COPIES = 4
 # A unit combination of columns that is shorter than this is nothing but their rounding.
@@ -53,18 +61,33 @@ class Cone:
     def affordable(self) -> bool:
         """Whether the columns may be factorised."""
         size = 8 * self._rank * len(self._columns)
-        modest = 0 < size <= max(self._design.matrix.nbytes, GRAM_BYTES)
+        X = self._design.matrix
+        modest = 0 < size <= max(X.nbytes * (1 + X.single), GRAM_BYTES)
         return modest and memory.fits(ROOT_COPIES * size)
 
     def hidden_gains(self, W: Floats, C: Floats, residual_norms: Floats) -> Floats:
-        """The most that each objective could fall if every correlation had been rounded down."""
-        if not self.affordable or np.count_nonzero(W, axis=1).max() > MAX_BATCH_RANK:
+        """The most that each objective could fall if every correlation had been rounded down.
+
+        It is NaN if that cannot be known, for collinear columns that are too many to factorise.
+        """
+        if not len(self._columns) or self.is_pointed():
             return np.zeros(len(W))
         shared = bool(_ties(self._design, W, C, residual_norms)[:, self._columns].all())
-        if self._is_pointed() or self._is_well_conditioned(shared):
+        if not self.affordable:
+            return np.full(len(W), 0.0 if self._passes_probe(shared) else np.nan)
+        if self._is_well_conditioned(shared):
             return np.zeros(len(W))
+        if np.count_nonzero(W, axis=1).max() > MAX_BATCH_RANK:
+            return self._free_gains(np.where(W > 0, C, np.maximum(C, 0)), residual_norms)
         hopeful = C + EPS * residual_norms[:, None] * self._design.reach
         return self._step(W.copy(), hopeful, rank_cutoff(self._block))[2]
+
+    def _free_gains(self, C: Floats, residual_norms: Floats) -> Floats:
+        """What the columns could gain with coefficients of either sign, which is no less."""
+        block = self._block
+        inverse = PivotedQR(block, self._root.T, 1 / block.norms, rank_cutoff(block))
+        lengths = inverse.step(None, C.take(self._columns, axis=1))[1]
+        return ((1 + inverse.contraction) * lengths + inverse.error * residual_norms) ** 2 / 2
 
     def improve(self, W: Floats, C: Floats, residual_norms: Floats) -> tuple[Floats, Mask]:
         """Follow the correlations that exceed their rounding, to the last digit of a column."""
@@ -117,7 +140,7 @@ class Cone:
         steps[whole] = W[whole]  # with the columns that took no part
         return steps, whole, gains
 
-    def _is_pointed(self) -> bool:
+    def is_pointed(self) -> bool:
         """Whether every unit column leans toward their sum, so that none cancels the others."""
         norms = self._design.norms[self._columns]
         if self._gram is None:
@@ -141,3 +164,41 @@ class Cone:
             return ColumnCholesky(block, gram, units).rank == len(chosen) or shared
         except IllConditioned:
             return False
+
+    def _passes_probe(self, shared: bool) -> bool:
+        """`_is_well_conditioned` from products alone.
+
+        A rough fit of a random combination misses only its parts along short ones. Those are exact
+        if fitting the rest, down to the rank cutoff, hardly changes them.
+        """
+        block, norms = self._block, self._block.norms
+        precondition = Preconditioner(block, 1 / norms**2)
+
+        def fit(v: Floats, goal: float) -> Floats:
+            y = fitted(block, (v / norms)[None, :])[0, :]
+            *_, point = islice(cgls(block, y, 0 * v, precondition, 0.0, goal), PROBE_REPORTS)
+            return point.w * (norms if point.stationary else np.nan)
+
+        v = np.random.default_rng(0).standard_normal(len(norms))
+        rest = v - fit(v, PROBE_LENGTH)
+        if not (size := np.abs(rest).max()) >= PROBE_REST:
+            return bool(size < PROBE_REST)
+        return shared and bool(np.abs(fit(rest, size * rank_cutoff(block))).max() < PROBE_REST)
+
+
+def tamed(targets: Targets, W: Floats, chosen: Mask, cutoff: float) -> Floats | None:
+    """W, if the chosen targets have huge coefficients on combinations shorter than `cutoff`,
+    without those."""
+    design, sizes = targets.design, targets.sizes(W)
+    if not len(wild := np.flatnonzero((sizes > WILD_SIZE * targets.norms) & chosen)):
+        return None
+    used, space = W[wild] > 0, design.matrix.space
+    cone = Cone(design, np.flatnonzero(used.any(axis=0)), None)
+    if not cone.affordable:
+        return None
+    C = targets.correlate(space.xp.take(targets.Y, space.asarray(wild), axis=0))
+    C -= ~used * targets.norms[wild, None] * design.norms  # keeps the others at zero
+    coarse = W.copy()
+    coarse[wild] = cone.minimum(C, cutoff)
+    smaller = targets.sizes(coarse) < sizes / 2
+    return np.where(smaller[:, None], coarse, W) if smaller.any() else None

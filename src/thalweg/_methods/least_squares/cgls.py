@@ -14,8 +14,8 @@ from ..._typing import Array, Floats
 from ..costs import GRAM_BYTES
 from ..design import Design
 from ..rounding import SAFE_SQUARES
-from .sparse_ridge import SparseRidge, Unaffordable, step_work
-from .targets import rounding_floor
+from .sparse_ridge import LEAST_RIDGE, SparseRidge, Stakes, Unaffordable
+from .targets import finest_cosine, rounding_floor
 
 # Steps between two reports, which count as outer iterations.
 STEPS = 50
@@ -23,11 +23,9 @@ STEPS = 50
 PATIENCE = 20
 # Exact arithmetic needs min(n, p) steps. Rounding may take this many times more, plus this many.
 STEP_FACTOR, SPARE_STEPS = 10, 2000
-# Well-conditioned solves end within this many steps. After that a factorisation is tried whenever
-# the steps have grown by the second figure, and may cost the third times as much as they have.
-FIRST_TRY, TRY_GROWTH, STAKE = 300, 2, 4
-# Its least ridge. Up to eps / RIDGE of a step is rounding that lies in the null space.
-RIDGE = 1e-11
+# Well-conditioned solves end within this many steps. After that, a factorisation may cost this many
+# times as much as the steps have.
+FIRST_TRY, STAKE = 300, 4
 # It leaves a step to take for each singular value under its ridge. They lie so far
 # apart that the recurrence would take them again and again, so up to this many are remembered.
 MAX_REMEMBERED = 300
@@ -52,7 +50,7 @@ class Preconditioner:
     def __init__(self, design: Design, scales: Floats, steps: int = 0) -> None:
         self._design, self._scales, self.steps = design, scales, steps
         self.factor: SparseRidge | None = None
-        self._next_try = FIRST_TRY
+        self._stakes = Stakes(design, FIRST_TRY, STAKE)
 
     def __call__(self, c: Floats) -> Floats:
         self.steps += 1
@@ -60,12 +58,11 @@ class Preconditioner:
 
     def strengthen(self) -> None:
         """Factorise, if the steps so far have earned it."""
-        if self.factor is None and self.steps >= self._next_try:
-            design, self._next_try = self._design, TRY_GROWTH * self.steps
-            squares = self._scales * design.norms**2
-            ridge = RIDGE / np.maximum(squares / squares.max(), 1 / SAFE_SQUARES)
+        if self.factor is None and (budget := self._stakes.offer(self.steps)):
+            squares = self._scales * self._design.norms**2
+            ridge = LEAST_RIDGE / np.maximum(squares / squares.max(), 1 / SAFE_SQUARES)
             with suppress(Unaffordable):
-                self.factor = SparseRidge(design, ridge, STAKE * self.steps * step_work(design))
+                self.factor = SparseRidge(self._design, ridge, budget)
 
 
 class Direction(NamedTuple):
@@ -114,11 +111,9 @@ def cgls(
 ) -> Iterator[Iterate]:
     """Iterates up to the first that is stationary or, given a `goal`, whose residual is under it.
 
-    A cosine c between the residual and the columns may hide a share (c / f)^2 of the objective,
-    along a unit combination of length f. Nothing shows how small f is, so c must fall to tol^2 or
-    to rounding. Only the residual of the recurrence can, and its drift is checked at the end.
+    Only the residual of the recurrence can be orthogonal to rounding. Its drift is checked last.
     """
-    y_norm, cosine = math.sqrt(design.squares(y)), 0 if goal else max(tol**2, design.noise)
+    y_norm, cosine = math.sqrt(design.squares(y)), 0 if goal else finest_cosine(design, tol)
     inverse = np.divide(1, design.reach, out=np.zeros(len(w)), where=design.norms > 0)
     zero, lowest, calmest, idle = y * 0.0, math.inf, math.inf, 0
     r, directions = design.subtract(y, w), Directions(design, precondition, zero)

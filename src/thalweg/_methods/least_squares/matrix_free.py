@@ -55,7 +55,7 @@ class MatrixFree:
                 return
             vectors, complete = yield from self._null_vectors()
             if not complete:  # each vector is random, and so has every column that takes part
-                linked = (np.abs(vectors) > NULL_NOISE).any(axis=0)
+                linked = np.abs(vectors).max(axis=0, initial=0) > NULL_NOISE
                 yield from self._descend_unscaled(linked if len(vectors) else self._live)
             elif len(vectors):
                 yield from self._project(self._null_space(vectors))

@@ -92,6 +92,8 @@ class ColumnCholesky(Pseudoinverse):
         self._factor, condition = _factorise(gram)
         self.rank = self._factor.rank
         self.contraction, self.error = design.noise * condition**2, EPS * condition
+        if self.rank == len(gram):
+            return
 
         def check(V: Floats) -> Floats | None:
             E, sizes = fitted(design, V), _lengths(V * norms)
@@ -219,8 +221,7 @@ def _inverse_norm(solve: Callable[[Floats], Floats], size: int) -> float:
 def _factorise(gram: Floats) -> tuple["_kernels.factor.Cholesky", float]:
     """The factor, and the reciprocal of the least singular value of the vectors that it kept."""
     factor = _kernels.factor.Cholesky(gram, 1 / MAX_INVERSE)
-    norms = np.sqrt(np.abs(gram.diagonal()))
-    inverse = _inverse_norm(lambda v: norms * factor.solve(norms * v), len(gram))
+    inverse = factor.inverse_norm(probe(len(gram)), POWER_STEPS)
     if not inverse <= MAX_INVERSE:
         raise IllConditioned
     return factor, math.sqrt(inverse)

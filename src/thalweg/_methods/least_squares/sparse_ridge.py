@@ -18,6 +18,8 @@ from ..costs import OVERHEAD_ENTRIES
 from ..design import Design
 from ..rounding import EPS
 
+# With this ridge, a solve keeps five digits.
+LEAST_RIDGE = 1e-11
 # Work is counted in entries that a pass reads. One round of elimination takes this much for each
 # entry that it stores or adds, and this much besides. A dense multiply-add takes the last figure.
 ROUND_WORK, ROUND_OVERHEAD, DENSE_WORK = 20, 1e6, 1 / 25
@@ -37,10 +39,23 @@ class Unaffordable(Exception):
     """The factorisation would take too much work or memory, or Z is not sparse."""
 
 
-def step_work(design: Design) -> float:
-    """The work of a step of conjugate gradients, which is what a factorisation would save."""
-    X = design.matrix
-    return 2 * X.entries / X.speed + VECTOR_PASSES * sum(X.shape) + OVERHEAD_ENTRIES
+class Stakes:
+    """What a factorisation may cost: `share` of the steps of conjugate gradients so far.
+
+    So the wrong choice between the two loses no more than a fixed factor.
+    """
+
+    def __init__(self, design: Design, first_try: int, share: float) -> None:
+        X, self._next_try = design.matrix, first_try
+        step = 2 * X.entries / X.speed + VECTOR_PASSES * sum(X.shape) + OVERHEAD_ENTRIES
+        self._per_step = share * step
+
+    def offer(self, steps: int) -> float:
+        """A budget, or zero if the steps have not doubled since the last."""
+        if steps < self._next_try:
+            return 0.0
+        self._next_try = 2 * steps
+        return self._per_step * steps
 
 
 class Round(NamedTuple):
@@ -115,7 +130,8 @@ def _augmented(design: Design, units: Floats, ridge: Floats) -> Any:
     n, space = A.shape[0], design.matrix.space
     A = A @ sp.diags_array(units)
     if design.mean is not None:
-        A, ridge = sp.hstack([A, np.full((n, 1), design.total**-0.5)]), np.append(ridge, EPS**2)
+        constant = sp.csr_array(np.full((n, 1), design.total**-0.5))
+        A, ridge = sp.hstack([A, constant]), np.append(ridge, EPS**2)
     if design.weights is not None:
         A = sp.diags_array(np.sqrt(space.to_host(design.weights))) @ A
     return sp.block_array([[sp.eye_array(n), A], [A.T, sp.diags_array(-ridge)]], format="csr")

@@ -102,3 +102,12 @@ def means(design: Design, R: Array) -> Array:
 def rounding_floor(sizes: Floats | float, y_norms: Floats | float) -> Floats:
     """Residuals under this norm count as zero."""
     return RESIDUAL_EPS * EPS * np.minimum(sizes, MAX_CANCELLATION * y_norms)
+
+
+def finest_cosine(design: Design, tol: float) -> float:
+    """Where a fit without a gap stops: the largest cosine between its residual and a column.
+
+    A cosine c may hide a share (c / f)^2 of the objective, along a unit combination of length f.
+    Nothing shows how small f is, so c must be far under `tol`.
+    """
+    return max(tol**2, design.noise)
