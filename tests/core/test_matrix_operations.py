@@ -35,6 +35,8 @@ def check_operations(matrix, X, rng):
     close(matrix.rmatvec(space.asarray(r)), X.T @ r)
     close(space.to_host(matrix.rows(n // 2, n)), X[n // 2 :])
     close(matrix.max_abs(), np.abs(X).max(axis=0))
+    if "sparse" in matrix.name:
+        close(matrix.sparse_copy().toarray(), X)
     for s in (None, rng.random(n)):
         weights, heavy = (None, X) if s is None else (space.asarray(s), s[:, None] * X)
         expected = [r @ heavy, heavy.sum(axis=0), (heavy * X).sum(axis=0)]
