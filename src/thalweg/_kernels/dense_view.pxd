@@ -1,3 +1,5 @@
+# How the kernels see a dense matrix, and the data of a NumPy array.
+
 cimport numpy as cnp
 
 

@@ -7,9 +7,8 @@
 from libc.math cimport INFINITY, M_LOG2E, M_SQRT2, copysign, copysignf, fabs, fabsf
 from libc.stdint cimport uint32_t, uint64_t
 
-ctypedef fused real:
-    float
-    double
+from thalweg._kernels.vectors cimport real
+
 
 cdef union Single:
     float value

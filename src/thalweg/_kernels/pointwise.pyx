@@ -9,7 +9,6 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_RawCalloc, PyMem_RawFree
 
 from thalweg._kernels cimport pointwise_formulas as formulas
-from thalweg._kernels.elementary cimport real
 from thalweg._kernels.terms cimport (
     BLOCK,
     MEAN,
@@ -28,6 +27,7 @@ from thalweg._kernels.terms cimport (
     weigh,
 )
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.vectors cimport real
 
 cnp.import_array()
 

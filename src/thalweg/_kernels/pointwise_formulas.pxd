@@ -11,9 +11,9 @@ from thalweg._kernels.elementary cimport (
     log1p,
     log_of_sum,
     magnitude,
-    real,
     with_sign,
 )
+from thalweg._kernels.vectors cimport real
 
 
 cdef inline void mse(

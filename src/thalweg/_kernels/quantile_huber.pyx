@@ -11,7 +11,7 @@ from libc.float cimport DBL_MIN, FLT_MIN
 from libc.math cimport log2
 from libc.string cimport memcpy, memset
 
-from thalweg._kernels.elementary cimport magnitude, real
+from thalweg._kernels.elementary cimport magnitude
 from thalweg._kernels.pointwise_formulas cimport probability
 from thalweg._kernels.quantile_sorted cimport SEARCHES, Entry, look_up, tabulate
 from thalweg._kernels.terms cimport (
@@ -32,6 +32,7 @@ from thalweg._kernels.terms cimport (
     weigh,
 )
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.vectors cimport real
 
 cnp.import_array()
 

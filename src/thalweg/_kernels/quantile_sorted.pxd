@@ -10,7 +10,7 @@
 
 from libc.math cimport INFINITY, NAN, isnan
 
-from thalweg._kernels.elementary cimport real
+from thalweg._kernels.vectors cimport real
 
 
 # Over some targets, at distances e ≥ 0 above an origin: Σ e/delta and Σ e²/(2·delta).

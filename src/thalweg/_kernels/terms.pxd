@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.math cimport isfinite
 
-from thalweg._kernels.elementary cimport real
+from thalweg._kernels.vectors cimport real
 
 
 cdef extern from "numpy/arrayobject.h":

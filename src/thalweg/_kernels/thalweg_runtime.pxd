@@ -1,3 +1,5 @@
+# The thread pool, as the kernels call it.
+
 # One piece of a job. `slot` is below the job's thread count, and no two pieces that run at the
 # same time share it, so it can index scratch space.
 ctypedef void (*Task)(void* job, Py_ssize_t index, int slot) noexcept nogil
