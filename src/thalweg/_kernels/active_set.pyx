@@ -15,6 +15,7 @@ from libc.string cimport memcpy, memmove, memset
 
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.short cimport new_vector
 from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
 from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, axpy, ceil_div, dot, padded
 
@@ -150,7 +151,7 @@ cdef class ActiveSet:
 
     def __init__(self, Py_ssize_t max_rank):
         self.max_rank = max_rank
-        self.gram, self.factor, self.order = np.empty(0), np.empty(0), np.empty(0, np.intp)
+        self.gram, self.factor, self.order = zeros(0), None, None
 
     def update(self, cnp.ndarray kept, cnp.ndarray rows):
         """Keep the columns at these increasing positions, then add the last `rows` of the new G."""
@@ -198,8 +199,7 @@ cdef class ActiveSet:
         if rank <= P.capacity:
             return
         rank = min(P.stride, self.max_rank)
-        factor = np.empty(cholesky.row_offset(rank) + rank + 8)
-        order = np.empty(rank, np.intp)
+        factor, order = new_vector(cholesky.row_offset(rank) + rank + 8), zeros(rank, cnp.NPY_INTP)
         cdef double* entries = aligned(doubles(factor))
         cdef double* inverse = entries + cholesky.row_offset(rank)
         if P.factor.size:

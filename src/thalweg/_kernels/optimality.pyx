@@ -45,7 +45,7 @@ def review(
     with nogil:
         for j in range(p):
             pull = c[j] if positive else fabs(c[j])
-            score[j] = (pull - lam[j] - slack(lam[j], size[j], noise, share)) / norm[j]
+            score[j] = (pull - lam[j] - slack(lam[j], size[j], noise, share)) / (norm[j] or 1)
         for j in range(p):
             if score[j] > 0:
                 worst = max(worst, score[j])
@@ -57,7 +57,7 @@ def review(
                 pull = (c[j] if w[j] > 0 else -c[j]) + slack(lam[j], size[j], noise, share)
                 value += lam[j] * fabs(w[j])
                 gap += max(lam[j] - factor * pull, 0) * fabs(w[j])
-                worst = max(worst, (lam[j] - pull) / norm[j])
+                worst = max(worst, (lam[j] - pull) / (norm[j] or 1))
                 score[j] = INFINITY
     return factor, value, gap, worst, level, scores
 
@@ -88,6 +88,17 @@ def review_ridge(
             gap += excess / lam[j] * excess / 2
             worst = max(worst, excess / doubles(norms)[j])
     return gap, worst
+
+
+def slacks(cnp.ndarray reach, cnp.ndarray shift, double least, double per_shift, double most):
+    """least * reach + per_shift * abs(shift), up to most * reach."""
+    cdef Py_ssize_t j
+    cdef double size
+    result = new_vector(cnp.PyArray_SIZE(reach))
+    for j in range(cnp.PyArray_SIZE(reach)):
+        size = doubles(reach)[j]
+        doubles(result)[j] = min(least * size + per_shift * fabs(doubles(shift)[j]), most * size)
+    return result
 
 
 def outside(cnp.ndarray scores, cnp.ndarray columns):

@@ -274,11 +274,17 @@ class ScaledLasso:
             lam = np.where(change != 0, self._penalty[columns], 0)
             cost += HOST.dot(lam, np.abs(w) - np.abs(unrounded)) - HOST.dot(change, pull)
         objective, gap = self._certificate.objective + cost, abs(self._certificate.gap + cost)
-        large = np.abs(w) * self._design.reach[columns] > CANCELLATION * descent.y_norm
-        if HOST.any(large) and self._units.survey.units is None:
-            squares = self._exact_squares(coef.astype(np.float64), intercept, columns[large])
+        if len(large := self._cancelling(w)):
+            squares = self._exact_squares(coef.astype(np.float64), intercept, large)
             objective = squares / 2 + HOST.dot(self._penalty[columns][w != 0], np.abs(w[w != 0]))
         return Point(coef, intercept, self._unscaled(objective), self._unscaled(gap))
+
+    def _cancelling(self, w: Floats) -> Indices:
+        """The columns of the set whose terms are too large to be summed in float64."""
+        columns, limit = self._descent.set.columns, CANCELLATION * self._descent.y_norm
+        if self._descent.size <= limit or self._units.survey.units is not None:
+            return columns[:0]
+        return columns[np.abs(w) * self._design.reach[columns] > limit]
 
     def _exact_squares(self, coef: Floats, intercept: float, large: Indices) -> float:
         """The sum of squared residuals, where the terms of some columns cancel."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ... import _kernels
 from ..._typing import Array, Floats, Indices
 from ..dispatch import Space
 
@@ -144,7 +145,7 @@ class Matrix(ABC):
         """The rows as the sparse kernels take them, or None if they cannot."""
         return None
 
-    def draft(self, weights: Array | None) -> Any:
+    def draft(self, weights: Array | None) -> "_kernels.draft.Draft | None":
         """A copy in a quarter of the bytes, with an `rmatvec` of known `error`, or None."""
         return None
 

@@ -63,7 +63,7 @@ class NumpyMatrix(ArrayApiMatrix):
             return _kernels.dense.rmatvec(self._X, None, self._spread(self.shift), r)[self._columns]
         return _kernels.dense.rmatvec(self._X, self._columns, self.shift, r)
 
-    def draft(self, weights: Floats | None) -> Any:
+    def draft(self, weights: Floats | None) -> "_kernels.draft.Draft | None":
         if self.single or self.entries < CACHED_ENTRIES:
             return None
         return _kernels.draft.Draft(self._X, self._columns, self.shift, weights)

@@ -58,17 +58,15 @@ class LassoDescent:
         self.set = WorkingSet(survey.design, survey.gram, solves)
         self.coef = np.zeros(len(survey.correlation))
         self.correlation = survey.correlation  #: with a draft, only a bound outside the set
-        self.draft: Any = None  #: the matrix's `draft`, if its caller wants one used
+        self.draft: _kernels.draft.Draft | None = None  #: a caller may give it one, to save passes
         self.squares = self.design.squares(survey.y)
         self.y_norm = math.sqrt(self.squares)
         self.size = self.y_norm  #: a bound on the norm of |y| + |Z| |w|
-        self._noise, matrix = self.design.noise, self.design.matrix
-        self._norms = self.design.norms + (self.design.norms == 0)
-        self._slack = _slack(survey.design)
+        self._noise, self._slack = self.design.noise, _slack(self.design)
         self._residual: Array | None = survey.y  # None while the Gram matrix stands in for it
         self._span = self.y_norm  # the size of all that has been summed since the last pass
         self._carried = 0  # steps since the residual was last computed from y
-        self._sparing = matrix.remote  # whether REMOTE_SPAN applies
+        self._sparing = self.design.matrix.remote  # whether REMOTE_SPAN applies
         self._on_path = True  # whether coef is optimal for some larger multiple of the penalty
 
     def residual(self) -> Array:
@@ -101,7 +99,7 @@ class LassoDescent:
         """One certificate for each iteration, until `tol` is met or nothing more can be done."""
         current = self.certify(penalty)
         level = 1 / EPS if self._on_path else 1.0
-        best, idle, count = _Progress(current), 0, 0
+        best, idle, count = _Best(current), 0, 0
         while not current.converged:
             count += 1
             level = 1.0 if self.set.has_whole_gram else min(level, current.level) * CONTINUATION
@@ -134,7 +132,7 @@ class LassoDescent:
             self.coef,
             self.correlation,
             penalty,
-            self._norms,
+            self.design.norms,
             self._slack,
             norm,
             ROUNDING_SHARE * self._tol,
@@ -149,9 +147,13 @@ class LassoDescent:
         gap += ((1 - factor) ** 2 * self.squares + rounding * rounding) / 2
         floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
         converged = gap <= self._tol * objective + floor**2 / 2
-        if not (converged or value) and self.set.matrix_free and _is_void(penalty):
+        if not (converged or value or self.set.has_gram) and self._has_no_gap(penalty):
             gap, converged = math.nan, violation <= self._tol * norm
         return Certificate(objective, gap, converged, factor, violation, level, scores)
+
+    def _has_no_gap(self, penalty: Floats) -> bool:
+        """Whether every column is free or held, and no Gram matrix fits."""
+        return self.set.matrix_free and not penalty[np.isfinite(penalty)].any()
 
     def _improve(self, penalty: Floats, current: Certificate, rough: bool) -> None:
         earlier = self.set.columns
@@ -164,7 +166,8 @@ class LassoDescent:
             self.draft = self.draft if self.set.allows_copies else None
         lam, c = penalty[columns], self.correlation[columns]
         norm = math.sqrt(self.squares)
-        tolerance = INNER_SHARE * np.maximum(self._tol * lam, norm * self._slack[columns])
+        slack = self._slack[columns]
+        tolerance = np.maximum(INNER_SHARE * self._tol * lam, INNER_SHARE * norm * slack)
         if rough:
             # No scaling makes the dual point feasible for a free column, so those are solved well.
             loose = block.norms if self.set.matrix_free else block.norms * (lam > 0)
@@ -233,20 +236,15 @@ def gram_keeps_objective(noise: float, span: Any, squares: Any, tol: float) -> A
     return noise * span**2 <= min(ROUNDING_SHARE * tol, GRAM_ERROR) * squares / 4
 
 
-def _is_void(penalty: Floats) -> bool:
-    """Whether every column is free or held."""
-    return not penalty[np.isfinite(penalty)].any()
-
-
 def _slack(design: Design) -> Floats:
     """For each column, the largest correlation with a unit vector that rounding explains."""
     summing = math.sqrt(design.matrix.shape[0]) / 8
-    offset = np.abs(design.matrix.shift) * (RAW_SLACK * EPS * math.sqrt(design.total))
-    offset = np.minimum(offset, (SHIFTED_SLACK - RAW_SLACK) * EPS * design.reach)
-    return (RAW_SLACK + summing) * EPS * design.reach + offset
+    least, most = EPS * (RAW_SLACK + summing), EPS * (SHIFTED_SLACK + summing)
+    per_shift = EPS * RAW_SLACK * math.sqrt(design.total)
+    return _kernels.optimality.slacks(design.reach, design.matrix.shift, least, per_shift, most)
 
 
-class _Progress:
+class _Best:
     """Where a solve stood when it last made progress, so that small gains add up."""
 
     def __init__(self, start: Certificate) -> None:

@@ -1,10 +1,10 @@
 """The check of the columns outside a working set, on a copy of X in fewer bits."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from ... import _kernels
 from ..._typing import Array, Floats
 from .working_set import WorkingSet
 
@@ -13,7 +13,11 @@ MAX_EXACT_SHARE = 1 / 4
 
 
 def screened_correlation(
-    draft: Any, working_set: WorkingSet, residual: Array, penalty: Floats, positive: bool
+    draft: "_kernels.draft.Draft",
+    working_set: WorkingSet,
+    residual: Array,
+    penalty: Floats,
+    positive: bool,
 ) -> Floats:
     """Each column's correlation with the residual, or a value that pulls harder than it does.
 

@@ -6,11 +6,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._typing import Floats, Indices
-from ..costs import (
-    FACTOR_PRODUCTS_PER_ENTRY,
-    OVERHEAD_ENTRIES,
-    gram_fits,
-)
+from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES, gram_fits
 from ..design import Design
 from .orthant_cg import OrthantCG
 
@@ -51,7 +47,9 @@ class WorkingSet:
         self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
         self._cg, self._failures = OrthantCG(), 0
         self._active: _kernels.active_set.ActiveSet | None = None
-        self._use_root = self._insist = self._alternate = self._polish = False
+        # The steps of `strengthen`: a Gram matrix at any price, turns with CG, and QR.
+        self._insist = self._alternate = self._use_root = False
+        self._polish = False  # whether it is CG's turn
         self.columns: Indices = np.arange(0 if gram is None else len(gram))
         self.block = design
         if gram is not None:
