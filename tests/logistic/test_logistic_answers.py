@@ -338,3 +338,20 @@ def test_steps_on_a_narrow_set_share_a_pass(single_steps, monkeypatch, rng, layo
     check_fit(fit, X, y)
     monkeypatch.setattr(newton, "MAX_EXTRA_STEPS", 0)
     assert fit.n_iter < tw.logistic_l1(layout(X), y, 25.0).n_iter
+
+
+def test_the_penalty_does_not_outrun_a_loss_that_falls_for_ever(single_steps, monkeypatch, rng):
+    X, y = table(rng, 100, 1500)
+    X *= 10 ** rng.uniform(-3, 3, 1500)
+    supports, solve = [], working_set.WorkingSet.solve
+
+    def watched(*arguments):
+        new, step = solve(*arguments)
+        supports.append(np.count_nonzero(new))
+        assert supports[-1] <= 1.5 * len(y)
+        return new, step
+
+    monkeypatch.setattr(working_set.WorkingSet, "solve", watched)
+    options = {"fit_intercept": True, "sample_weight": rng.choice([0, 1, 1e3], 100)}
+    check_fit(tw.logistic_l1(X, y, 1e-7, **options), X, y, **options)
+    assert supports

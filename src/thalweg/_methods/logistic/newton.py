@@ -21,6 +21,9 @@ from .step import UNDERFLOW, Aim, Move, Stepper
 
 # Far from its goal, the penalty falls by this factor in each iteration.
 CONTINUATION = 0.15
+# Near separation, a step cuts the loss and its gradient by e at most. A penalty that fell faster
+# would soon let in more columns than there are rows.
+SEPARATING_CONTINUATION = 0.5
 # A sparse or small set may grow by this multiple of its support, to need fewer models.
 GROWTH, SMALL_SET = 2.0, 200
 # Continuation keeps the set small and its model regular. That saves nothing if the first set holds
@@ -49,6 +52,9 @@ class _Progress:
     best_gap: float
     gain: float  #: that the last step promised
     stall: float  #: the relative gain under which a step has stalled
+    easy: bool = True  #: until `small_set` gives up
+    solved: bool = False  #: whether it has solved the set to `tol`
+    separating: bool = False  #: whether the last step promised more than it left
     stalled: bool = False
     drifting: bool = False  #: whether the stalled step still moved some row far
     exhausted: bool = False  #: whether nothing more can be done
@@ -87,38 +93,30 @@ class LogisticNewton:
         level = min(current.level, 1 / EPS) if self._continuation_pays() else 1.0
         self._prepare(penalty)
         progress = _Progress(current.gap, current.objective, min(max(tol, MIN_STALL), MAX_STALL))
-        easy, solved = True, False  # whether `small_set` may be tried, and has solved this set
         while True:
-            if level > 1:
-                bold = easy and small_set.is_small(self._set)
-                level *= small_set.CONTINUATION if bold else CONTINUATION
+            level *= self._fall(progress) if level > 1 else 1
             stage = penalty._replace(l1=level * penalty.l1) if level > 1 else penalty
             start = at.certify(stage, tol) if level > 1 else current
             grew, crowded = self._choose(start.scores)
             aim = Aim(stage, tol, start.objective, rough=crowded or level > 1)
 
-            self._was_small = easy and (grew or not solved) and small_set.is_small(self._set)
-            if self._was_small:
-                self._was_small = easy = self._solve_small(aim)
-            if self._was_small:
-                current, solved = at.certify(penalty, tol), not aim.rough
-                progress.gain = 0.0 if solved else current.objective
-                if unpenalised:
-                    continue  # only a step's dual point is feasible for free columns
-            else:
-                move = self._take_steps(aim, progress)
-                at.observe(move.dual, with_error=move.dual is not None)
-                current = at.certify(penalty, tol)
-                if unpenalised and self._set.matrix_free and not current.converged:
-                    stationary = current.violation <= tol * math.sqrt(at.rows.loss)
-                    current = current._replace(gap=math.nan, converged=stationary)
+            self._was_small = self._solve_small(aim, progress, grew)
+            if self._was_small and unpenalised:
+                aim = aim._replace(objective=at.rows.loss)
+                self._was_small = False  # only a step's dual point is feasible for free columns
+            move = None if self._was_small else self._take_steps(aim, progress)
+
+            current = at.certify(penalty, tol)
+            if unpenalised and self._set.matrix_free and not current.converged:
+                stationary = current.violation <= tol * math.sqrt(at.rows.loss)
+                current = current._replace(gap=math.nan, converged=stationary)
+            if move is not None:
                 self._review(progress, current, move, settled=not (aim.rough or grew))
-                if unpenalised:
-                    self._look_for_separation(progress, current)
+            if unpenalised:
+                self._look_for_separation(progress, current)
             yield current
-            if current.converged or progress.exhausted:
-                return
-            if progress.stalled and self.separation.found:
+            hopeless = progress.exhausted or (progress.stalled and self.separation.found)
+            if current.converged or hopeless:
                 return
 
     def _continuation_pays(self) -> bool:
@@ -126,6 +124,11 @@ class LogisticNewton:
         matrix = self._at.design.matrix
         (n, p), dense = matrix.shape, not matrix.take_copies
         return not self._at.jumped and p > max(MIN_SPARE, dense * n / TALL)
+
+    def _fall(self, progress: _Progress) -> float:
+        if progress.easy and small_set.is_small(self._set):
+            return small_set.CONTINUATION
+        return SEPARATING_CONTINUATION if progress.separating else CONTINUATION
 
     def _prepare(self, penalty: Penalty) -> None:
         """Fit the set and the model to a new penalty, and to any jump of the position."""
@@ -162,16 +165,21 @@ class LogisticNewton:
         cheap = block.take_copies or block.shape[1] < SMALL_SET
         return True, self._set.choose(scores, GROWTH if cheap else MAX_GROWTH)
 
-    def _solve_small(self, aim: Aim) -> bool:
-        tol = small_set.ROUGH_TOL if aim.rough else aim.tol
-        if not small_set.minimise(self._at, self._set, aim.penalty, tol):
+    def _solve_small(self, aim: Aim, progress: _Progress, grew: bool) -> bool:
+        """Say whether the set was small and unsolved, and the position went to its minimum."""
+        due = progress.easy and (grew or not progress.solved)
+        if not (due and self.started and small_set.is_small(self._set)):
             return False
-        self._curvature.invalidate()
-        self._at.observe()
-        return True
+        tol = small_set.ROUGH_TOL if aim.rough else aim.tol
+        progress.easy = small_set.minimise(self._at, self._set, aim.penalty, tol)
+        if progress.easy:
+            progress.solved, progress.gain = not aim.rough, aim.objective if aim.rough else 0.0
+            self._curvature.invalidate()
+            self._at.observe()
+        return progress.easy
 
     def _take_steps(self, aim: Aim, progress: _Progress) -> Move:
-        """One, or a few if they are cheap beside the pass that follows. Returns the last."""
+        """One, or a few if they are cheap beside the pass that ends them. Returns the last."""
         X, scale = self._at.design.matrix, aim.objective or 1
         dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + OVERHEAD_ENTRIES)
         move = self._stepper.step(aim, progress.gain / scale)
@@ -180,6 +188,7 @@ class LogisticNewton:
                 break
             progress.gain = move.gain
             move = self._stepper.step(aim, move.gain / scale)
+        self._at.observe(move.dual, with_error=move.dual is not None)
         return move
 
     def _review(self, progress: _Progress, current: Certificate, move: Move, settled: bool) -> None:
@@ -188,6 +197,7 @@ class LogisticNewton:
         `settled` says that the set and the penalty are those of the step before and the next.
         """
         xp, curvature, gain = self._at.labels.space.xp, self._curvature, move.gain
+        progress.separating = gain > current.objective
         progress.stalled = settled and gain <= progress.stall * current.objective
         progress.drifting = progress.stalled and float(xp.max(xp.abs(move.direction))) > DRIFT
         closing = (
