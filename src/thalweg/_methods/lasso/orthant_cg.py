@@ -80,7 +80,7 @@ class OrthantCG:
     ) -> tuple[Floats, Floats] | None:
         """A downhill step that keeps the signs, and G times it."""
         step, curved = np.zeros_like(w), np.zeros_like(w)
-        goal = FORCING**2 * dot(slope, self._preconditioner(free, 0.0)(slope))
+        goal = FORCING**2 * dot(slope, self._preconditioner(free, self._damping)(slope))
         for correction in range(CORRECTIONS):
             self._conjugate_gradients(w, slope, signs, free, step, curved, goal)
             crossed = (w + step) * signs < 0

@@ -111,7 +111,8 @@ class LogisticNewton:
                 stationary = current.violation <= tol * math.sqrt(at.rows.loss)
                 current = current._replace(gap=math.nan, converged=stationary)
             if move is not None:
-                self._review(progress, current, move, settled=not (aim.rough or grew))
+                stuck = level <= 1 and move.gain <= 0  # then the same columns would be chosen again
+                self._review(progress, current, move, settled=stuck or not (aim.rough or grew))
             if unpenalised:
                 self._look_for_separation(progress, current)
             yield current
