@@ -7,7 +7,7 @@ from asv_bench.benchmarks import gate
 # A change that moves these on purpose records its new values here.
 RECORDED = {
     "ols": (1, 2.0),
-    "nnls": (1, 3.0),
+    "nnls": (1, 2.0),
     "lasso_wide": (7, 8.4),
     "lasso_sparse": (3, 5.1),
     "lasso_path": (100, 1.0),

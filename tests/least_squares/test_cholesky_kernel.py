@@ -36,3 +36,11 @@ def test_wrong_shapes_are_refused():
         _kernels.factor.Cholesky(np.ones((3, 2)))
     with pytest.raises(ValueError, match="do not fit"):
         _kernels.factor.Cholesky(np.eye(3)).solve(np.ones(2))
+
+
+def test_the_norm_of_the_inverse_is_that_for_a_unit_diagonal(level, rng):
+    X = rng.normal(size=(90, 30))
+    X[:, 0] = X[:, 1] + X[:, 0] / 1000
+    unit, X = X / np.linalg.norm(X, axis=0), X * 10.0 ** rng.integers(-30, 30, 30)
+    estimate = _kernels.factor.Cholesky(X.T @ X).inverse_norm(rng.normal(size=30), 3)
+    assert estimate == pytest.approx(np.linalg.norm(unit, -2) ** -2, rel=1e-6)

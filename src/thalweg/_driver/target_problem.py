@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._backends.dispatch import HOST
+from .. import _kernels
 from .._inputs import Data
 from .._methods.least_squares.targets import Standing
 from .._methods.rounding import EPS, RESIDUAL_EPS
@@ -76,15 +76,16 @@ class TargetProblem(ABC):
         objective, gap, _ = self._standing if coarse is None else coarse.standing
         coef, rounded = units.rounded(W)
         intercept, squares = units.intercepts(rounded, objective)
-        cost = squares
+        gains = None
         if rounded is not W and (change := rounded - W).any():
             moved = targets.fitted(change)
-            R = self._solution.residuals() if coarse is None else coarse.R
-            squares = squares + targets.products(moved, moved)
-            cost = squares - 2 * targets.products(moved, R)
-        if HOST.any(squares):  # the move also meets the rounding of the residuals
-            objective = np.abs(objective + (cost := cost / 2))
-            gap = np.abs(gap + cost + 2 * EPS * targets.sizes(W) * np.sqrt(squares))
+            squares += targets.products(moved, moved)
+            gains = targets.products(
+                moved, self._solution.residuals() if coarse is None else coarse.R
+            )
+        objective, gap = _kernels.standing.after_move(
+            objective, gap, squares, gains, targets.sizes(W)
+        )
         objective, gap = units.unscaled(objective), units.unscaled(gap)
         if self._lone:
             return Point(coef[0], intercept[0], objective.item(), gap.item())

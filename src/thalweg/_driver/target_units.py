@@ -32,18 +32,19 @@ class TargetUnits:
         if k > 1:
             on_host = data.X.shape[1] + data.X.shape[0] * space.is_numpy
             memory.require(8 * COPIES * k * on_host, f"Solving {k} targets", "pass fewer at a time")
-        Y = space.contiguous(data.y.T if data.y.ndim == 2 else data.y[None, :])
-        first = data if data.y.ndim == 1 else replace(data, y=Y[0, :])
-        self._units = Units(first, centre=centre, with_gram=with_gram)
-        self.survey, self.columns = self._units.survey, self._units.columns
+        if data.y.ndim == 2:
+            Y = space.contiguous(data.y.T)
+            data = replace(data, y=Y[0, :])
+        self._units = units = Units(data, centre=centre, with_gram=with_gram)
+        self.survey, self.columns = units.survey, units.columns
         if k == 1:
-            self._y, self._means = np.array([self._units.y]), np.array([self.survey.y_mean])
+            self._y, self._rescaled = np.array([units.y]), units.weight != 1 or units.y != 1
             self.targets = Targets(self.survey.design, self.survey.y[None, :])
             self.correlations = self.survey.correlation[None, :]
         else:
             self.targets = Targets(self.survey.design, self._standardised(Y, centre))
             self.correlations = self.targets.correlate(self.targets.Y)
-        self._rescaled = self._units.weight != 1 or HOST.any(self._y != 1)
+            self._rescaled = units.weight != 1 or HOST.any(self._y != 1)
 
     def _standardised(self, Y: Array, centre: bool) -> Array:
         design, space = self.survey.design, self._data.X.space

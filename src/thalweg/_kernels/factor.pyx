@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memset
 from thalweg._kernels cimport cholesky
 from thalweg._kernels.cholesky cimport Factor, row
 from thalweg._kernels.dense_view cimport doubles
-from thalweg._kernels.short cimport new_vector
+from thalweg._kernels.short cimport floats, new_vector
 from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
 from thalweg._kernels.vectors cimport TILE_ROWS, aligned, ceil_div, dot, padded
 
@@ -90,12 +90,6 @@ cdef void solve_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef double* right[TILE_ROWS]
     cdef double* x[TILE_ROWS]
     cdef Py_ssize_t a, size = job.L.size, line = padded(size)
-    if job.count == 1:
-        if job.forward:
-            cholesky.forward(job.L, job.right, 0)
-        if job.backward:
-            cholesky.backward(job.L, job.right)
-        return
     for a in range(TILE_ROWS):
         right[a] = job.right + min(index * TILE_ROWS + a, job.count - 1) * size
         x[a] = job.scratch + (slot * TILE_ROWS + a) * line
@@ -123,8 +117,8 @@ cdef class Cholesky:
     cdef readonly Py_ssize_t rank
 
     def __init__(self, A, double cutoff=0):
-        cdef cnp.ndarray matrix = np.ascontiguousarray(A, np.float64)
-        cdef Py_ssize_t panel, size = len(matrix), entries = cholesky.row_offset(size)
+        cdef cnp.ndarray matrix = floats(A)
+        cdef Py_ssize_t i, panel, size = len(matrix), entries = cholesky.row_offset(size)
         if matrix.ndim != 2 or cnp.PyArray_DIM(matrix, 1) != size:
             raise ValueError("the matrix must be square")
         self.memory, self.pivots = np.zeros(entries + size + 8), np.zeros(size)
@@ -146,7 +140,8 @@ cdef class Cholesky:
                     ceil_div(size - job.stop, PANEL),
                     threads_for(NANOSECONDS_PER_PRODUCT * products),
                 )
-        self.rank = np.count_nonzero(self.pivots)
+        for i in range(size):
+            self.rank += pivots[i] > 0
 
     def solve(self, b):
         """The x with A @ x = b, for one vector or for each row of a matrix."""
@@ -182,13 +177,20 @@ cdef class Cholesky:
         return length
 
     cdef substitute(self, b, bint forward, bint backward):
-        cdef cnp.ndarray x = np.array(b, np.float64, order="C")
+        cdef cnp.ndarray x = cnp.PyArray_NewCopy(floats(b), cnp.NPY_CORDER)
         cdef Py_ssize_t size = self.L.size
         if not 1 <= x.ndim <= 2 or cnp.PyArray_DIM(x, x.ndim - 1) != size:
             raise ValueError("the right-hand sides do not fit the matrix")
         cdef Job job
         job.L, job.right, job.forward, job.backward = &self.L, doubles(x), forward, backward
         job.count = len(x) if x.ndim == 2 else 1
+        if job.count == 1:
+            with nogil:
+                if forward:
+                    cholesky.forward(job.L, job.right, 0)
+                if backward:
+                    cholesky.backward(job.L, job.right)
+            return x
         cdef int threads = threads_for(2 * NANOSECONDS_PER_PRODUCT * job.count * size * size)
         scratch = np.empty(threads * TILE_ROWS * padded(size) + 8)
         job.scratch = aligned(doubles(scratch))

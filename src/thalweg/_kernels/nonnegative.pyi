@@ -7,11 +7,11 @@ def improve(
     norms: Floats,
     W: Floats,
     right: Floats,
-    squares: Floats,
+    objectives: Floats,
     floors: Floats,
     noise: float,
     cutoff: float = 0,
 ) -> tuple[Floats, Mask, Floats]: ...
 def review(
     W: Floats, C: Floats, reach: Floats, squares: Floats, noise: float, margin: float, share: float
-) -> tuple[Mask, Floats, Floats, Mask]: ...
+) -> tuple[Mask, Floats, Mask]: ...

@@ -47,7 +47,7 @@ cdef struct Job:
     const double* norms
     const double* right  # residuals if orthogonal and there is no cutoff, else correlations
     double cutoff  # a unit combination of columns that is shorter than this counts as zero
-    const double* squares
+    const double* objectives
     const double* floors
     double noise
     double* W
@@ -287,7 +287,7 @@ cdef void task(void* argument, Py_ssize_t target, int slot) noexcept nogil:
     cdef Py_ssize_t j, p = job.p, m = job.length, most = job.capacity
     cdef double length = 0, size = 0
     cdef double* free = job.scratch + slot * job.scratch_size
-    S.job, S.squares, S.L.size = job, job.squares[target], 0
+    S.job, S.squares, S.L.size = job, 2 * job.objectives[target], 0
     S.w, S.step = job.W + target * p, job.steps + target * p
     S.c, S.bids, S.r = claim(&free, p), claim(&free, p), claim(&free, m)
     S.slope, S.pending, S.direction = claim(&free, most), claim(&free, most), claim(&free, most)
@@ -320,7 +320,7 @@ def improve(
     cnp.ndarray norms,
     cnp.ndarray W,
     cnp.ndarray right,
-    cnp.ndarray squares,
+    cnp.ndarray objectives,
     cnp.ndarray floors,
     double noise,
     double cutoff=0,
@@ -337,12 +337,12 @@ def improve(
     cdef Py_ssize_t count = len(W)
     job.rows, job.orthogonal, job.length = doubles(rows), orthogonal, cnp.PyArray_DIM(rows, 1)
     job.p, job.capacity, job.norms = len(rows), max_rank, doubles(norms)
-    job.right, job.squares, job.floors = doubles(right), doubles(squares), doubles(floors)
+    job.right, job.objectives, job.floors = doubles(right), doubles(objectives), doubles(floors)
     job.scratch_size = 2 * padded(job.p) + padded(job.length) + 7 * padded(max_rank)
     job.scratch_size += cholesky.row_offset(max_rank) + orthogonal * padded(max_rank * job.length)
     cdef int threads = min(threads_for(NANOSECONDS_PER_ENTRY * count * job.length), count)
-    scratch = np.empty(threads * job.scratch_size + 8)
-    steps, whole = np.empty((count, job.p)), np.empty(count, bool)
+    scratch = new_vector(threads * job.scratch_size + 8)
+    steps, whole = np.empty((count, job.p)), new_mask(count)
     job.noise, job.W, job.steps = noise, doubles(W), doubles(steps)
     job.scratch, job.whole = aligned(doubles(scratch)), <unsigned char*>cnp.PyArray_DATA(whole)
     gains = np.zeros(count)
@@ -364,16 +364,14 @@ def review(
     """Check the optimality conditions, where C[t, j] may be wrong by noise * norm[t] * reach[j].
 
     Returns, for each target: whether they hold; the gap that they prove, of which the noise takes
-    at most `share` of the objective; the sum of w * reach; and whether, although they hold, a
-    column outside the support is within `margin` such errors of entering.
+    at most `share` of the objective; and whether, although they hold, a column outside the support
+    is within `margin` such errors of entering.
     """
     cdef Py_ssize_t t, j, count = len(W), p = len(reach), positive, ties
-    held, slacks = new_mask(count), new_vector(count)
-    tied, sizes = new_mask(count), new_vector(count)
+    held, slacks, tied = new_mask(count), new_vector(count), new_mask(count)
     cdef unsigned char* is_held = flags(held)
     cdef unsigned char* is_tied = flags(tied)
     cdef double* slack = doubles(slacks)
-    cdef double* total = doubles(sizes)
     cdef const double* w = doubles(W)
     cdef const double* c = doubles(C)
     cdef const double* size = doubles(reach)
@@ -382,16 +380,16 @@ def review(
     with nogil:
         for t in range(count):
             positive = ties = 0
-            error, total[t] = noise * sqrt(square[t]), dot(w, size, p)
+            error = noise * sqrt(square[t])
             for j in range(p):
                 positive += not c[j] <= error * size[j]
                 ties += (w[j] == 0) & (c[j] > -margin * error * size[j])
             # Correlations under the noise still cost something if large coefficients cancel.
-            slack[t] = min(error * total[t], share * square[t] / 2)
+            slack[t] = min(error * dot(w, size, p), share * square[t] / 2)
             for j in range(p):
                 if w[j] != 0:
                     slack[t] += max(-c[j] - error * size[j], 0) * w[j]
             is_held[t] = positive == 0 and slack[t] < square[t] / 2
             is_tied[t] = is_held[t] and ties > 0
             w, c = w + p, c + p
-    return held, slacks, sizes, tied
+    return held, slacks, tied

@@ -1,14 +1,21 @@
 from .._typing import Floats, Mask
 
+def roundings(
+    W: Floats, reach: Floats, y_norms: Floats, floor_eps: float, max_size: float
+) -> tuple[Floats, Floats]: ...
+def are_orthogonal(C: Floats, reach: Floats, squares: Floats, noise: float) -> bool: ...
+def after_move(
+    objectives: Floats, gaps: Floats, squares: Floats, gains: Floats | None, sizes: Floats
+) -> tuple[Floats, Floats]: ...
 def of_steps(
-    norms: Floats,
+    squares: Floats,
     lengths: Floats,
     sizes: Floats,
     floors: Floats,
     contraction: float,
     error: float,
     tol: float,
-) -> tuple[Floats, Mask, Mask, Mask]: ...
+) -> tuple[Floats, Mask, Mask, Mask, Floats]: ...
 def of_slacks(
     objectives: Floats, slacks: Floats, feasible: Mask, sizes: Floats, floors: Floats, tol: float
 ) -> tuple[Floats, Mask, Mask]: ...

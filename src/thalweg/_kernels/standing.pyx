@@ -5,9 +5,10 @@ A residual's rounding is eps times its entry of `sizes`, and one under its floor
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, sqrt
 
 from thalweg._kernels.dense_view cimport doubles
-from thalweg._kernels.short cimport flags, new_mask, new_vector
+from thalweg._kernels.short cimport flags, floats, new_mask, new_vector
 
 cnp.import_array()
 
@@ -16,8 +17,25 @@ cdef inline bint proves(double gap, double objective, double floor, double tol) 
     return gap <= tol * objective + floor * floor / 2
 
 
+def roundings(W, cnp.ndarray reach, cnp.ndarray y_norms, double floor_eps, double max_size):
+    """The sizes, |y| + |W| @ reach, and floors of so many eps of them, or of max_size * |y|."""
+    cdef cnp.ndarray rows = floats(W)
+    cdef Py_ssize_t t, j, k = cnp.PyArray_SIZE(y_norms), p = cnp.PyArray_SIZE(reach)
+    cdef const double* w = doubles(rows)
+    cdef const double* scale = doubles(reach)
+    cdef double size, y_norm
+    sizes, floors = new_vector(k), new_vector(k)
+    for t in range(k):
+        size = y_norm = doubles(y_norms)[t]
+        for j in range(p):
+            size += fabs(w[t * p + j]) * scale[j]
+        doubles(sizes)[t] = size
+        doubles(floors)[t] = floor_eps * DBL_EPSILON * min(size, max_size * y_norm)
+    return sizes, floors
+
+
 def of_steps(
-    cnp.ndarray norms,
+    cnp.ndarray squares,
     cnp.ndarray lengths,
     cnp.ndarray sizes,
     cnp.ndarray floors,
@@ -25,23 +43,63 @@ def of_steps(
     double error,
     double tol,
 ):
-    """From the norms of the residuals and the lengths of the steps that remain.
+    """From the squared norms of the residuals and the lengths of the steps that remain.
 
     A length may be wrong by `contraction` times itself and `error` times the norm. Returns the
-    gaps; whether the dual point is zero; whether `tol` is met; and whether, besides, one more step
-    would leave only rounding.
+    gaps; whether the dual point is zero; whether `tol` is met; whether, besides, one more step
+    would leave only rounding; and the objectives after that step.
     """
-    cdef Py_ssize_t t, k = cnp.PyArray_SIZE(norms)
-    cdef double norm, step, length, floor, rounding, gap
+    cdef Py_ssize_t t, k = cnp.PyArray_SIZE(squares)
+    cdef double norm, objective, step, length, floor, rounding, gap
     gaps, zero, converged, settled = new_vector(k), new_mask(k), new_mask(k), new_mask(k)
+    after = new_vector(k)
     for t in range(k):
-        norm, step, floor = doubles(norms)[t], doubles(lengths)[t], doubles(floors)[t]
+        norm, objective = sqrt(doubles(squares)[t]), doubles(squares)[t] / 2
+        step, floor = doubles(lengths)[t], doubles(floors)[t]
         length, rounding = (1 + contraction) * step + error * norm, DBL_EPSILON * doubles(sizes)[t]
         flags(zero)[t] = norm <= length or norm <= floor - rounding
         doubles(gaps)[t] = gap = ((norm if flags(zero)[t] else length) + rounding) ** 2 / 2
-        flags(converged)[t] = proves(gap, norm * norm / 2, floor, tol)
+        flags(converged)[t] = proves(gap, objective, floor, tol)
         flags(settled)[t] = flags(converged)[t] and contraction * step <= rounding
-    return gaps, zero, converged, settled
+        doubles(after)[t] = max(objective - step * step / 2, 0)
+    return gaps, zero, converged, settled, after
+
+
+def are_orthogonal(C, cnp.ndarray reach, cnp.ndarray squares, double noise):
+    """Whether no correlation exceeds `noise` times the norm of its residual and its `reach`."""
+    cdef cnp.ndarray rows = floats(C)
+    cdef Py_ssize_t t, j, p = cnp.PyArray_SIZE(reach)
+    cdef const double* c = doubles(rows)
+    cdef const double* scale = doubles(reach)
+    cdef double error
+    for t in range(cnp.PyArray_SIZE(squares)):
+        error = noise * sqrt(doubles(squares)[t])
+        for j in range(p):
+            if not fabs(c[t * p + j]) <= error * scale[j]:
+                return False
+    return True
+
+
+def after_move(
+    cnp.ndarray objectives,
+    cnp.ndarray gaps,
+    cnp.ndarray squares,
+    cnp.ndarray gains,
+    cnp.ndarray sizes,
+):
+    """Objectives and gaps once the fitted values have moved by these squared lengths.
+
+    `gains` are the products of the moves with the residuals, whose rounding they also meet.
+    """
+    cdef Py_ssize_t t, k = cnp.PyArray_SIZE(objectives)
+    cdef double cost, doubt
+    new_objectives, new_gaps = new_vector(k), new_vector(k)
+    for t in range(k):
+        cost = doubles(squares)[t] / 2 - (0 if gains is None else doubles(gains)[t])
+        doubt = 2 * DBL_EPSILON * doubles(sizes)[t] * sqrt(doubles(squares)[t])
+        doubles(new_objectives)[t] = fabs(doubles(objectives)[t] + cost)
+        doubles(new_gaps)[t] = fabs(doubles(gaps)[t] + cost + doubt)
+    return new_objectives, new_gaps
 
 
 def of_slacks(

@@ -142,7 +142,7 @@ class LeastSquares(TargetProblem):
 
     def point(self) -> Point:
         point = super().point()  # which may lower the rank
-        return Point(*point[:4], {"rank": self._rank})
+        return Point(point.coef, point.intercept, point.objective, point.gap, {"rank": self._rank})
 
     def _factorise(self) -> Pseudoinverse | None:
         """The quickest factorisation that is accurate enough and affordable, if there is one."""

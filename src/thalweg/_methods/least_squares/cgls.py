@@ -120,7 +120,7 @@ def cgls(
     for step in range(1, STEP_FACTOR * min(design.matrix.shape) + SPARE_STEPS):
         c, squares = design.correlate(r), design.squares(r)
         violation = float(np.max(np.abs(c) * inverse, initial=0))
-        floor = goal or float(rounding_floor(y_norm + dot(np.abs(w), design.reach), y_norm))
+        floor = goal or rounding_floor(y_norm + dot(np.abs(w), design.reach), y_norm)
         if (level := violation <= cosine * math.sqrt(squares)) or squares <= floor**2:
             carried, r = r, design.subtract(y, w)
             squares = design.squares(r)

@@ -122,9 +122,10 @@ class ConeDescent:
         lowest = state.standing.objective.copy()
         while patience and len(state.open):
             yield None
-            objective = np.maximum(state.standing.objective, (INNER_SHARE * state.floors) ** 2 / 2)
-            patience -= not (objective < (1 - PROGRESS) * lowest)[state.open].any()
-            lowest = np.minimum(lowest, objective)
+            which, floors = state.open, INNER_SHARE * state.floors
+            objective = np.maximum(state.standing.objective[which], floors**2 / 2)
+            patience -= not (objective < (1 - PROGRESS) * lowest[which]).any()
+            lowest[which] = np.minimum(lowest[which], objective)
 
     def _improve(self, W: Floats, columns: HostColumns | None = None) -> tuple[Floats, Mask]:
         state, design = self._state, self._design
@@ -137,7 +138,7 @@ class ConeDescent:
             design.norms,
             W,
             state.C if columns is None else columns.coordinates(state.R),
-            2 * state.standing.objective[state.open],
-            INNER_SHARE * state.floors[state.open],
+            state.standing.objective[state.open],
+            INNER_SHARE * state.floors,
             INNER_SHARE * design.noise,
         )[:2]

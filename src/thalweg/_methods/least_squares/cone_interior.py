@@ -102,7 +102,7 @@ class InteriorPoint:
         design, w = self._design, np.where(self._w > self._z, self._w, 0.0)
         own = design.subtract(self._y, w / design.norms)
         objective, slack = design.squares(own) / 2, design.reach / design.norms
-        floor = float(rounding_floor(self._y_norm + dot(w, slack), self._y_norm))
+        floor = rounding_floor(self._y_norm + dot(w, slack), self._y_norm)
         slack *= design.noise * math.sqrt(design.squares(r))
         coef, correlation = np.zeros((2, len(self._whole.norms)))
         coef[self._columns], correlation[self._columns] = w / design.norms, c * design.norms

@@ -9,7 +9,7 @@ from ..._backends.dispatch import HOST
 from ..._typing import Array, Floats, Indices, Mask
 from ..rounding import INNER_SHARE
 from .cancellation import TIE_MARGIN, Cone, tied
-from .targets import Standing, Targets, rounding_floor
+from .targets import Standing, Targets
 
 # Improves coefficients in place, and returns what the kernel's `improve` does.
 Move = Callable[[Floats], tuple[Floats, Mask]]
@@ -26,8 +26,8 @@ class ConeState:
         self.targets, self.design, self.gram, self.tol = targets, targets.design, gram, tol
         self._space, k = targets.design.matrix.space, len(C)
         self.W = np.zeros(C.shape)
-        self.standing = Standing(targets.norms**2 / 2, np.zeros(k), np.zeros(k, bool))
-        self.floors = rounding_floor(targets.norms, targets.norms)
+        self.standing = Standing(targets.squares / 2, np.zeros(k), np.zeros(k, bool))
+        self.floors = targets.roundings(self.W, targets.norms)[1]  #: of the open targets
         self.feasible = np.zeros(k, bool)  #: whether the residual is the dual point
         self.stationary = np.zeros(k, bool)  #: whether no correlation exceeds its rounding
         # The targets that are still open, with their residuals and correlations.
@@ -38,7 +38,7 @@ class ConeState:
         """Move to the non-negative part of W, for the targets where that beats zero."""
         targets, W = self.targets, np.maximum(W, 0) * (self.design.norms > 0)
         R = targets.subtract(targets.Y, W)
-        better = (targets.products(R, R) < targets.norms**2)[:, None]
+        better = (targets.products(R, R) < targets.squares)[:, None]
         self.W = np.where(better, W, 0.0)
         self.R = self._space.xp.where(self._space.asarray(better), R, targets.Y)
         self.C = targets.correlate(self.R)
@@ -89,23 +89,22 @@ class ConeState:
 
         A support that was built up on the Gram matrix is `independent`: it cannot cancel unseen.
         """
-        design, which, C = self.design, self.open, self.C
-        squares, y_norms = self.targets.products(self.R, self.R), self.targets.norms[which]
-        objective = squares / 2
-        stationary, slack, terms, ties = _kernels.nonnegative.review(
+        design, which, C, targets = self.design, self.open, self.C, self.targets
+        squares = targets.products(self.R, self.R)
+        objective, (sizes, self.floors) = squares / 2, targets.roundings(W, targets.norms[which])
+        stationary, slack, ties = _kernels.nonnegative.review(
             W, C, design.reach, squares, design.noise, TIE_MARGIN, INNER_SHARE * self.tol
         )
-        terms += y_norms
-        self.floors[which] = floors = rounding_floor(terms, y_norms)
-        self.stationary[which], unbounded = stationary, which[:0]
-        if len(t := (ties if independent else stationary).nonzero()[0]):
+        self.stationary[which], unbounded = stationary, None
+        if HOST.any(doubtful := ties if independent else stationary):
+            t = np.flatnonzero(doubtful)
             hidden = self.hidden_gains(W[t], C[t], np.sqrt(squares[t]), which[t])
-            unbounded = t[np.isnan(hidden)]
-            slack[t] += np.fmax(hidden, 0)
+            slack[t], unbounded = slack[t] + np.fmax(hidden, 0), t[np.isnan(hidden)]
         gap, self.feasible[which], proven = _kernels.standing.of_slacks(
-            objective, slack, stationary, terms, floors, self.tol
+            objective, slack, stationary, sizes, self.floors, self.tol
         )
-        gap[unbounded] = np.nan
+        if unbounded is not None:
+            gap[unbounded] = np.nan
         self.record(which, objective, gap, proven)
         self.close(proven)
 
@@ -126,8 +125,9 @@ class ConeState:
         """`done` has an entry for each open target."""
         if HOST.all(done):
             self._closed.append((self.open, self.R))
-            self.open = self.open[:0]
+            self.open, self.floors = self.open[:0], self.floors[:0]
         elif done.any():
             closed, rest = np.flatnonzero(done), np.flatnonzero(~done)
             self._closed.append((self.open[closed], self.take(self.R, closed)))
             self.open, self.R, self.C = self.open[rest], self.take(self.R, rest), self.C[rest]
+            self.floors = self.floors[rest]

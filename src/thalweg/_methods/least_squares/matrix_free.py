@@ -43,7 +43,7 @@ class MatrixFree:
         self._scales = np.divide(1, norms**2, out=np.zeros(len(norms)), where=self._live)
         self._scaled = Preconditioner(targets.design, self._scales)
         self.W = np.zeros((len(targets.norms), len(norms)))
-        self._squares, self._stationary = targets.norms**2, np.zeros(len(self.W), bool)
+        self._squares, self._stationary = targets.squares.copy(), np.zeros(len(self.W), bool)
         self.norm_in_doubt = False  #: whether another optimum may have a smaller norm
 
     def iterate(self) -> Iterator[Standing]:

@@ -1,5 +1,7 @@
 """Chooses, among the coefficients that give one fit, those of least norm in the caller's units."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ... import _kernels
@@ -14,8 +16,9 @@ MAX_MULTIPLE = 1e3
 MAX_EXPONENT = 450
 
 
+@lru_cache(maxsize=1)  # small fits come in loops
 def probe(size: int) -> Floats:
-    """Entries up to 1 that are as good as random, and repeatable."""
+    """Entries up to 1 that are as good as random, and repeatable. They must not be changed."""
     return np.sin(np.arange(1.0, size + 1) ** 2)
 
 

@@ -88,12 +88,16 @@ class ColumnCholesky(Pseudoinverse):
     name = "Cholesky"
 
     def __init__(self, design: Design, gram: Floats, units: Floats) -> None:
-        norms = design.norms
         self._factor, condition = _factorise(gram)
         self.rank = self._factor.rank
         self.contraction, self.error = design.noise * condition**2, EPS * condition
-        if self.rank == len(gram):
-            return
+        if self.rank < len(gram):
+            self._check_dependence(design, gram, units, condition)
+
+    def _check_dependence(
+        self, design: Design, gram: Floats, units: Floats, condition: float
+    ) -> None:
+        norms = design.norms
 
         def check(V: Floats) -> Floats | None:
             E, sizes = fitted(design, V), _lengths(V * norms)

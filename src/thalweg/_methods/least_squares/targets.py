@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ... import _kernels
 from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
 from ..._typing import Array, Floats, Mask
@@ -28,7 +29,8 @@ class Targets:
     Y: Array  #: centred like the columns
 
     def __post_init__(self) -> None:
-        self.norms = np.sqrt(self.products(self.Y, self.Y))
+        self.squares = self.products(self.Y, self.Y)
+        self.norms = np.sqrt(self.squares)
 
     def products(self, A: Array, B: Array) -> Floats:
         """The weighted product of each pair of rows."""
@@ -36,7 +38,12 @@ class Targets:
 
     def sizes(self, W: Floats) -> Floats:
         """Bounds on the norms of |y| + |Z| |w|, to which a residual's rounding is proportional."""
-        return self.norms + HOST.dots(np.abs(W), self.design.reach)
+        return self.roundings(W, self.norms)[0]
+
+    def roundings(self, W: Floats, y_norms: Floats) -> tuple[Floats, Floats]:
+        """`sizes` and `rounding_floor`, for the targets that have these norms."""
+        reach = self.design.reach
+        return _kernels.standing.roundings(W, reach, y_norms, RESIDUAL_EPS, MAX_CANCELLATION)
 
     def fitted(self, W: Floats) -> Array:
         return fitted(self.design, W)
@@ -57,29 +64,30 @@ class Targets:
         return result
 
     def descend(self, R: Array, W: Floats) -> tuple[Array, Floats]:
-        """`subtract`, and the correlations of the result. A remote X is read once for both."""
-        if not self.design.matrix.remote:
+        """`subtract`, and the result's correlations. One target or a remote X takes one pass."""
+        design = self.design
+        if len(W) == 1:
+            return self._descend_one(R[0, :], W[0])
+        if not design.matrix.remote:
             R = self.subtract(R, W)
             return R, self.correlate(R)
         R = self._nearly_centred(R, W)
-        return self._recentred(R, self.correlate(R))
-
-    def _recentred(self, R: Array, C: Floats) -> tuple[Array, Floats]:
-        design = self.design
+        C = self.correlate(R)
         if design.mean is not None:
             rest = means(design, R)
             R -= rest
             C = C - design.matrix.space.to_host(rest) * design.total * design.mean
         return R, C
 
-    def observe(self, W: Floats) -> tuple[Array, Floats]:
-        """The residuals at W and their correlations, from one pass if there is one target."""
+    def _descend_one(self, r: Array, w: Floats) -> tuple[Array, Floats]:
         design = self.design
-        if len(W) > 1:
-            return self.descend(self.Y, W)
-        offset = 0.0 if design.mean is None else HOST.dot(design.mean, W[0])
-        r, c = design.matrix.residual(self.Y[0, :], W[0], offset, design.weights)
-        return self._recentred(r[None, :], c[None, :])
+        offset = 0.0 if design.mean is None else HOST.dot(design.mean, w)
+        r, c = design.matrix.residual(r, w, offset, design.weights)
+        if design.mean is not None:
+            rest = design.matrix.space.sum(weighted(r, design.weights)) / design.total
+            r -= rest
+            c = c - rest * design.total * design.mean
+        return r[None, :], c[None, :]
 
     def correlate(self, R: Array) -> Floats:
         """(weights * R) @ Z, for a centred R."""
@@ -99,9 +107,9 @@ def means(design: Design, R: Array) -> Array:
     return design.matrix.space.row_sums(weighted(R, design.weights)) / design.total
 
 
-def rounding_floor(sizes: Floats | float, y_norms: Floats | float) -> Floats:
+def rounding_floor(size: float, y_norm: float) -> float:
     """Residuals under this norm count as zero."""
-    return RESIDUAL_EPS * EPS * np.minimum(sizes, MAX_CANCELLATION * y_norms)
+    return RESIDUAL_EPS * EPS * min(size, MAX_CANCELLATION * y_norm)
 
 
 def finest_cosine(design: Design, tol: float) -> float:
