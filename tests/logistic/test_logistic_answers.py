@@ -11,6 +11,7 @@ from logistic_checks import check_fit, dual, primal, table
 from sklearn.linear_model import LogisticRegression
 
 import thalweg as tw
+from thalweg._methods import costs
 from thalweg._methods.lasso import working_set
 from thalweg._methods.logistic import curvature, newton
 
@@ -355,3 +356,14 @@ def test_the_penalty_does_not_outrun_a_loss_that_falls_for_ever(single_steps, mo
     options = {"fit_intercept": True, "sample_weight": rng.choice([0, 1, 1e3], 100)}
     check_fit(tw.logistic_l1(X, y, 1e-7, **options), X, y, **options)
     assert supports
+
+
+@pytest.mark.parametrize(("solver", "lam"), [(tw.logistic_l1, 0.1), (tw.logistic_l2, 0.0)])
+def test_conjugate_gradients_do_not_creep_on_offsets(single_steps, monkeypatch, rng, solver, lam):
+    X, y = table(rng, 150, 20)
+    X[:, ::2] += 3e6
+    expected = solver(X, y, lam)
+    monkeypatch.setattr(costs, "GRAM_BYTES", 0)  # as for a large X, which starts without one
+    fit = solver(sp.csr_array(X), y, lam, max_iter=60)
+    assert fit.converged
+    assert fit.objective == pytest.approx(expected.objective, rel=1e-7)

@@ -40,8 +40,8 @@ STEP_PASSES = 3
 SMOOTH_PASSES = 30
 # A Cholesky factor with a pivot under this share of its diagonal is left to the active-set method.
 MIN_PIVOT = 1e-9
-# The ridge that conjugate gradients are lent can outweigh the true one. After this many slow steps
-# under it, a Gram matrix takes over.
+# The ridge that conjugate gradients are lent can outweigh the true curvature. After this many such
+# steps, a Gram matrix takes over.
 MAX_CREEPS = 8
 
 
@@ -66,7 +66,7 @@ class Curvature:
         self._last_move = self._gain = math.inf  # of the last step
         self._credit = 0.0  # the passes that may still be spent on steps with the present factor
         self._creeps = 0
-        self._overdamped = False  # whether the model's ridge is far above the true one
+        self._lent: Floats | None = None  # the ridge that conjugate gradients have on top
         self._row_products: Floats | None = None
         self._kept: tuple[Quadratic, Floats] | None = None  # the model behind `inverse`
         self._plain = True  # whether a plain factor may stand in for the set's own solvers
@@ -105,7 +105,7 @@ class Curvature:
 
     def invalidate(self) -> None:
         """The point or the columns are about to change."""
-        self._moved, self._kept = math.inf, None
+        self._moved, self._kept, self._lent = math.inf, None, None
         self.forget_ridge()
 
     def forget_ridge(self) -> None:
@@ -121,10 +121,6 @@ class Curvature:
         """Note a step: its length, the typical change in z, and the gain that it promised."""
         if move < STALE_MOVE and gain > SLOW_RATE * self._gain and not self.in_credit:
             self.sharpen()
-            self._creeps += self._overdamped
-            if self._creeps == MAX_CREEPS:
-                self._creeps = 0
-                self._set.strengthen()
         self._floor = max(self._floor / math.sqrt(FLOOR_GROWTH), MIN_FLOOR)
         # Short steps shrink so fast that all the rest will add little, until the penalty changes.
         self._moved += move if move > SHORT_MOVE or self._gain == math.inf else 0
@@ -134,6 +130,13 @@ class Curvature:
         else:
             self._caution = 1.0 if t < OVERSHOOT < gain / objective else self._caution
             self.sharpen()
+
+    def review_damping(self, step: Floats, gain: float) -> None:
+        """Note a step that was held back more by a lent ridge than by the true curvature."""
+        if self._lent is not None and HOST.dot(self._lent * step, step) > gain / 2 > 0:
+            self._creeps += 1
+            if self._creeps % MAX_CREEPS == 0:
+                self._set.strengthen()
 
     def sharpen(self) -> None:
         """Make the next model a better one."""
@@ -184,7 +187,7 @@ class Curvature:
                 self.inverse, gram = factor.solve, None
                 self._credit = share * matrix.gram_passes + factor_passes(matrix)
         self._set.reweight(model, gram)
-        self._overdamped = not self.factored and bool(ridge[model.ridge > 2 * ridge].any())
+        self._lent = None if self.factored else model.ridge - ridge
         self._moved, self.exact = 0.0, not self.sampled
 
     def _weights(self, rows: Rows, share: float) -> Array:

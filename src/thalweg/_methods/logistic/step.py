@@ -158,6 +158,7 @@ class Stepper:
         at.offset += shift
         typical = math.sqrt(moved.bend / moved.total_curvature) if moved.total_curvature else 0.0
         self._curvature.record(t, t * typical, line.descent, aim.objective)
+        self._curvature.review_damping(change.coef, line.descent)
         return line.descent, change.z
 
     def _line(self, penalty: Penalty, old: Floats, new: Floats, change: Change) -> Line:
