@@ -12,10 +12,12 @@ from ..._typing import Array, Floats
 from ..design import Design, Survey
 from ..rounding import EPS, INNER_SHARE, MAX_CANCELLATION, RESIDUAL_EPS, ROUNDING_SHARE
 from .screening import screened_correlation
-from .working_set import WorkingSet
+from .working_set import MIN_SPARE, WorkingSet
 
 # Continuation: far from its goal, the penalty falls by this factor in each iteration.
 CONTINUATION = 0.3
+# It is near its goal once no more columns want to move than this many times the working set.
+NEAR_GOAL = 8
 # While more columns are sure to enter, the inner solve stops at this share of the worst violation.
 FORCING = 0.02
 # The relative error allowed in an objective that comes from the Gram matrix, not from the residual.
@@ -27,8 +29,9 @@ REMOTE_SPAN, REMOTE_ITERATIONS = 32, 2
 # A correlation is zero to rounding within this many eps of the column's norm as it was given, and
 # never beyond this many eps of its norm once shifted. Less resolves worse conditioning.
 RAW_SLACK, SHIFTED_SLACK = 4, 64
-# Each step that updates the residual leaves a rounding of w behind, so their number is bounded.
-MAX_CARRIED = 32
+# A step under this share of the terms of the residual adds less rounding to it than starting again
+# from y would. But each leaves a rounding of w behind, so their number is bounded.
+SHORT_STEP, MAX_CARRIED = 1 / 8, 32
 # Iterations without progress before a stronger method is tried, or the solve is given up.
 # Conjugate gradients get more, since their progress is uneven and nothing can take over.
 PATIENCE, MATRIX_FREE_PATIENCE = 3, 20
@@ -102,7 +105,7 @@ class LassoDescent:
         best, idle, count = _Best(current), 0, 0
         while not current.converged:
             count += 1
-            level = 1.0 if self.set.has_whole_gram else min(level, current.level) * CONTINUATION
+            level = self._next_level(level, current)
             if level > 1:
                 self._improve(level * penalty, self.certify(level * penalty), rough=True)
             else:
@@ -121,6 +124,14 @@ class LassoDescent:
                 idle = 0
         self._on_path = True
         yield current
+
+    def _next_level(self, level: float, current: Certificate) -> float:
+        """The multiple of the penalty at which to aim."""
+        level = min(level, current.level) * CONTINUATION
+        if level <= 1 or self.set.has_whole_gram:
+            return 1.0
+        few = NEAR_GOAL * max(len(self.set.columns), MIN_SPARE)
+        return level if np.count_nonzero(current.scores > 0) > few else 1.0
 
     def certify(self, penalty: Floats) -> Certificate:
         """The duality gap at the residual, shrunk until it is feasible."""
@@ -163,7 +174,6 @@ class LassoDescent:
             return
         if self.draft is not None and columns is not earlier:
             self.correlation[columns] = block.correlate(self.residual())
-            self.draft = self.draft if self.set.allows_copies else None
         lam, c = penalty[columns], self.correlation[columns]
         norm = math.sqrt(self.squares)
         slack = self._slack[columns]
@@ -183,8 +193,7 @@ class LassoDescent:
                 self.correlation[columns] = after
                 self.squares, self._residual, self._span = squares, None, self._span + length
                 return
-        # A short step adds less rounding than starting again from y would.
-        self._carried = self._carried + 1 if length < size / 8 else 0
+        self._carried = self._carried + 1 if length < SHORT_STEP * size else 0
         if self._residual is not None and self._carried % MAX_CARRIED:
             residual = block.subtract(self._residual, step)
         else:
@@ -208,7 +217,8 @@ class LassoDescent:
 
     def _observe(self, residual: Array, squares: float, penalty: Floats) -> None:
         self._residual, self.squares, self._span = residual, squares, math.sqrt(squares)
-        if self.draft is None:
+        if self.draft is None or not self.set.allows_copies:
+            self.draft = None
             self.correlation = self.design.correlate(residual)
         else:
             self.correlation = screened_correlation(
