@@ -68,6 +68,14 @@ def test_the_dual_of_collinear_columns_is_feasible(backend, rng, digits, dtype, 
         assert fit.gap == pytest.approx(fit.objective - u @ y + u @ u / 2, abs=1e-6 * fit.objective)
 
 
+@pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")
+def test_the_dual_of_a_nearly_exact_fit_is_feasible_after_one_step(rng):
+    for _ in range(20):
+        X = rng.normal(size=(70, 2)) @ [[1, 1], [0, 1e-3]]
+        u = tw.ols(X, X @ rng.normal(size=2) + 1e-14 * rng.normal(size=70), max_iter=1).dual
+        assert abs(u @ X).max() <= 1e-13 * np.linalg.norm(u) * np.linalg.norm(X)
+
+
 @pytest.mark.parametrize("layout", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
 def test_awkward_problems_match_exact_arithmetic(rng, layout):
     for _ in range(60):
@@ -227,6 +235,7 @@ def test_matrix_free_has_least_norm_beside_extreme_columns(rng, wide):
     X = rng.normal(size=(60, 200)) if wide else np.hstack(codes)
     own, y = rng.normal(size=(len(X), 2)), rng.normal(size=len(X))
     units = np.array([1e16, 1e8 if wide else 1e-9])
+    y += 1e6 * own[:, 0]
     fit = tw.ols(np.c_[X, own * units], y)
     # Neither coefficient has a say in the norm: it is as good as zero, or has no choice.
     rest = np.linalg.qr(own, mode="complete")[0][:, 2:].T

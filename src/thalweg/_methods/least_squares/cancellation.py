@@ -187,8 +187,7 @@ class Cone:
 
 
 def tamed(targets: Targets, W: Floats, chosen: Mask, cutoff: float) -> Floats | None:
-    """W, if the chosen targets have huge coefficients on combinations shorter than `cutoff`,
-    without those."""
+    """W without huge coefficients on combinations shorter than `cutoff`, if it has any."""
     design, sizes = targets.design, targets.sizes(W)
     if not len(wild := np.flatnonzero((sizes > WILD_SIZE * targets.norms) & chosen)):
         return None

@@ -80,18 +80,11 @@ class ConeSets:
         """The Lasso's iterates. Without a gap they stop at cosines of `tol`, which may hide a large
         gain where columns can cancel. So there they go on as `cgls` does."""
         state, norms = self._state, self._design.norms
-        penalty, largest, idle, counted = np.where(norms > 0, 0.0, np.inf), 0, 0, 0
-        descent, finest = (
-            self._lasso(survey, w, penalty, tol),
-            finest_cosine(self._design, state.tol),
-        )
+        penalty, finest = np.where(norms > 0, 0.0, np.inf), finest_cosine(self._design, state.tol)
+        descent, largest, idle, counted = self._lasso(survey, w, penalty, tol), 0, 0, 0
         for proof in descent.iterate(penalty):
             self.name, w, c = descent.set.method, descent.coef, descent.correlation
-            # A solve that is near its end is not worth giving up. One that has left conjugate
-            # gradients for a Gram matrix, and still goes on, soon is.
-            share = 1 if proof.violation > NEAR * descent.y_norm else NEAR_SHARE
-            self._steps *= 1 + descent.set.has_gram
-            self._steps += int(share * (descent.set.cg_products - counted))
+            self._count(descent, descent.set.cg_products - counted, proof.violation)
             counted = descent.set.cg_products
             hasty = proof.converged and math.isnan(proof.gap) and tol > finest
             hasty = hasty and not Cone(self._design, np.flatnonzero(norms), None).is_pointed()
@@ -106,6 +99,13 @@ class ConeSets:
             slow = self.name == "QR active set" or (idle > MAX_IDLE and descent.set.has_gram)
             if self._hand_over and slow and 2 * size <= MAX_BATCH_RANK:
                 raise Collinear
+
+    def _count(self, descent: LassoDescent, steps: int, violation: float) -> None:
+        """A solve that is near its end is not worth giving up. One that has left conjugate
+        gradients for a Gram matrix, and still goes on, soon is."""
+        if descent.set.has_gram:
+            self._steps *= 2
+        self._steps += steps if violation > NEAR * descent.y_norm else int(NEAR_SHARE * steps)
 
     def _lasso(self, survey: Survey, w: Floats, penalty: Floats, tol: float) -> LassoDescent:
         descent, norms = LassoDescent(survey, True, tol, 1), self._design.norms

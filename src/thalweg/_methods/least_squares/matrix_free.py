@@ -26,7 +26,7 @@ NULL_NOISE = 1e-8
 # The least norm is proven only if the last, scaled solve moves the coefficients by less than this.
 MAX_REPAIR = 1e-5
 # Up to so many columns, such as time stamps, count as at most this many times larger than the rest.
-# Their coefficients add only 1 / MAX_LEAD^2 to the squared norm, even so.
+# Each solve then leaves 1 / MAX_LEAD^2 of the error that this makes in the least norm.
 LEADERS, MAX_LEAD = 8, 1e4
 
 
@@ -73,6 +73,10 @@ class MatrixFree:
         scales = self._scales * np.where(linked, np.minimum(sizes / top, 1) ** 2, 1)
         unscaled = Preconditioner(design, scales, self._scaled.steps)
         yield from self._descend(np.zeros(self.W.shape), unscaled)
+        if (leaders := linked & (sizes > top)).any():
+            # A solve stays near its start. This start cancels the extra weight on the leaders.
+            start = self.W * np.where(leaders, 1 - (top / sizes) ** 2, 0)
+            yield from self._descend(start, unscaled)
         if not self._stationary.all():
             yield from self._repair(self.W.copy(), 1 / self._units)
 

@@ -55,6 +55,10 @@ class Pseudoinverse:
         """For residuals R with correlations C: the steps D, and the norms of the rows of D Z'."""
         return np.zeros(C.shape), np.zeros(len(C))
 
+    def short_step(self, R: Array, C: Floats) -> Floats:
+        """Removes the rounding that a long step leaves in C, and is too short to add its own."""
+        return self.step(R, C)[0]
+
     def _set_null_space(
         self,
         build: Callable[..., NullSpace],
@@ -201,8 +205,7 @@ class PivotedQR(Pseudoinverse):
         D[:, self._basis] = self._solve(half, 0).T / self._norms
         return self._least_norm(D), _lengths(half.T)
 
-    def short_step(self, C: Floats) -> Floats:
-        """Removes the rounding that a long step leaves in C, and is too short to add its own."""
+    def short_step(self, R: Array, C: Floats) -> Floats:
         basis, norms = self._basis[: self._strong], self._norms[: self._strong]
         half, D = self._solve_strong((C[:, basis] / norms).T, 1), np.zeros(C.shape)
         D[:, basis] = self._solve_strong(half, 0).T / norms

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ... import _kernels
 from ..._backends.dispatch import HOST
 from ..._typing import Array, Floats
-from .pseudoinverse import PivotedQR, Pseudoinverse
+from ..rounding import EPS
+from .pseudoinverse import Pseudoinverse
 from .targets import Standing, Targets
 
 # A target is given up when its step no longer shrinks by this factor.
@@ -35,7 +38,7 @@ class Refinement:
             self._R, self._C = targets.descend(targets.Y, self.W)
             self._D, self._lengths = inverse.step(self._R, self._C)
             self._squares = targets.products(self._R, self._R)
-            gap, self._zero_dual, converged, settled, after = _kernels.standing.of_steps(
+            gap, self._zero_dual, converged, settled, self._after = _kernels.standing.of_steps(
                 self._squares,
                 self._lengths,
                 *targets.roundings(self.W, targets.norms),
@@ -46,7 +49,7 @@ class Refinement:
             if HOST.all(settled) and inverse.contraction < 1 / MIN_SHRINKAGE:
                 self.W += self._D
                 self._taken = True
-                yield Standing(after, gap, converged)
+                yield Standing(self._after, gap, converged)
                 return
             shrinking = ~settled & (MIN_SHRINKAGE * self._lengths < before)
             moving = shrinking if moving is None else moving & shrinking
@@ -69,15 +72,23 @@ class Refinement:
     def _projected(self) -> Array:
         """The last residuals less their step. It must not be asked for before the end."""
         if self._U is None:
-            targets, settled = self._targets, self._is_orthogonal(self._C)
-            self._U = self._R if settled else targets.subtract(self._R, self._D)
-            if not settled and isinstance(self._inverse, PivotedQR):
-                for _ in range(POLISHING_STEPS):
-                    if self._is_orthogonal(C := targets.correlate(self._U)):
-                        break
-                    self._U = targets.subtract(self._U, self._inverse.short_step(C))
+            settled = self._are_orthogonal(self._C, self._squares)
+            self._U = (
+                self._R if settled else self._polished(self._targets.subtract(self._R, self._D))
+            )
         return self._U
 
-    def _is_orthogonal(self, C: Floats) -> bool:
+    def _polished(self, U: Array) -> Array:
+        """U without the rounding that the step D has left in its correlations, if D was long."""
+        targets, inverse = self._targets, self._inverse
+        if not HOST.any(inverse.error * self._lengths > EPS * np.sqrt(2 * self._after)):
+            return U
+        for _ in range(POLISHING_STEPS):
+            if self._are_orthogonal(C := targets.correlate(U), targets.products(U, U)):
+                break
+            U = targets.subtract(U, inverse.short_step(U, C))
+        return U
+
+    def _are_orthogonal(self, C: Floats, squares: Floats) -> bool:
         design = self._targets.design
-        return _kernels.standing.are_orthogonal(C, design.reach, self._squares, design.noise)
+        return _kernels.standing.are_orthogonal(C, design.reach, squares, design.noise)
