@@ -1,5 +1,6 @@
 """Where a non-negative fit stands: the coefficients of all targets, and the proofs so far."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -51,7 +52,7 @@ class ConeState:
         return self.take(self._space.xp.concat([R for _, R in parts]), places)
 
     def duals(self) -> Array | None:
-        if np.isnan(HOST.sum(self.standing.gap)):
+        if math.isnan(HOST.sum(self.standing.gap)):
             return None
         if HOST.all(self.feasible):
             return self.residuals()
