@@ -94,7 +94,7 @@ def test_many_long_names_can_be_told_apart(ax, rng):
     assert max(map(len, lines)) == plot.MAX_NAME
 
 
-def test_an_unconverged_result_is_marked(single_steps, ax):
+def test_an_unconverged_result_is_marked(ax):
     assert not plot.path(tw.logistic_l1_path(X, Y > 0, [9, 1]), ax=ax).get_title("right")
     with pytest.warns(tw.ConvergenceWarning):
         fit = tw.logistic_l1_path(X, Y > 0, [9, 1], max_iter=1)

@@ -367,7 +367,7 @@ def test_a_parameter_that_cannot_be_honoured_is_refused(model, message):
         model.fit(X, target(model))
 
 
-def test_nothing_is_dropped_in_silence(single_steps):
+def test_nothing_is_dropped_in_silence():
     with pytest.warns(UserWarning, match="C=3 has no effect"):
         LogisticRegression(None, C=3).fit(X, Y > 0)
     with pytest.raises(ValueError, match="enable_metadata_routing"):

@@ -143,7 +143,7 @@ def test_float32_is_rounded_after_the_solve(route, rng, solver, layout):
 @SOLVERS
 @INTERCEPT
 @pytest.mark.parametrize("max_iter", [1, 2, 3])
-def test_gap_is_true_far_from_the_answer(single_steps, rng, solver, fit_intercept, max_iter):
+def test_gap_is_true_far_from_the_answer(rng, solver, fit_intercept, max_iter):
     X, y = table(rng, 60, 40)
     with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
         fit = solver(X, y, 0.3, fit_intercept=fit_intercept, max_iter=max_iter)

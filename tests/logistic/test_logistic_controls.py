@@ -75,7 +75,7 @@ def test_init_whose_loss_has_underflowed(route, solver):
 
 
 @SOLVERS
-def test_callback_sees_the_history_and_can_stop(single_steps, rng, solver):
+def test_callback_sees_the_history_and_can_stop(rng, solver):
     X, y = table(rng, 100, 20)
     seen = []
     with pytest.warns(tw.ConvergenceWarning, match="callback"):

@@ -43,18 +43,29 @@ def test_one_iteration_on_every_backend(backend, rng, solver):
     X, y = table(rng, 100, 10)
     s = rng.integers(0, 4, 100) / 3
     data = map(backend.array, (X, y))
-    fit = solver(*data, 1.0, fit_intercept=True, sample_weight=backend.array(s), max_iter=1)
+    fit = solver(*data, 1.0, fit_intercept=True, sample_weight=backend.array(s))
     assert "small set" in fit.method
+    assert fit.n_iter == 1
     fields = {name: backend.numpy(getattr(fit, name)) for name in ("coef", "intercept", "dual")}
     check_fit(replace(fit, **fields), X, y, fit_intercept=True, sample_weight=s)
 
 
-def test_each_set_of_a_wide_fit_has_a_true_gap(rng):
+@SOLVERS
+def test_a_callback_or_a_small_max_iter_gets_single_steps(rng, solver):
+    X, y = table(rng, 100, 10)
+    assert solver(X, y, 1.0, callback=lambda *row: False).n_iter > 2
+    assert solver(X, y, 1.0, max_iter=1000).n_iter == 1
+    with pytest.warns(tw.ConvergenceWarning, match="max_iter=1"):
+        solver(X, y, 1.0, max_iter=1)
+
+
+def test_each_set_of_a_wide_fit_has_a_true_gap(rng, monkeypatch):
+    monkeypatch.setattr("thalweg._driver.convex.FEW_ITERATIONS", 0)
     X, y = table(rng, 60, 800)
-    seen = []
-    whole = tw.logistic_l1(X, y, 0.1, callback=lambda *row: seen.append(row))
+    whole = tw.logistic_l1(X, y, 0.1)
+    seen = list(zip(range(1, whole.n_iter + 1), *whole.history[1:], strict=True))
     assert "small set" in whole.method
-    assert len(seen) == whole.n_iter > 2
+    assert whole.n_iter > 2
     for count, objective, gap in seen[:-1]:
         with pytest.warns(tw.ConvergenceWarning, match="max_iter"):
             fit = tw.logistic_l1(X, y, 0.1, max_iter=count)

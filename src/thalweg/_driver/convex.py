@@ -19,6 +19,9 @@ from .monitor import Callback, Monitor, share_done
 
 __all__ = ["Step"]
 
+# A `max_iter` up to this is meant to stop a solve early. A larger one is only a safeguard.
+FEW_ITERATIONS = 50
+
 
 class Point(NamedTuple):
     """A solution, with `coef` and `intercept` rounded as the caller gets them.
@@ -72,6 +75,14 @@ class Call:
     callback: Callback | None = None
     verbose: Any = False
     many_targets: bool = False  #: whether y may have shape (n, k)
+
+    @property
+    def watched(self) -> bool:
+        """Whether the caller will see the early iterates, or may be handed one."""
+        few = (
+            self.max_iter is not None and _inputs.count("max_iter", self.max_iter) <= FEW_ITERATIONS
+        )
+        return few or self.callback is not None or _inputs.flag("verbose", self.verbose)
 
     @contextmanager
     def checked(self) -> Iterator[tuple[Data, float]]:

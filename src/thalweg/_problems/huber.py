@@ -86,14 +86,14 @@ def huber_l2(
     epsilon = _inputs.non_negative("epsilon", epsilon)
     if epsilon == 0:
         raise ValueError("epsilon must be above 0, not 0")
+    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     build = partial(
         ScaledHuber,
         epsilon=min(epsilon, MAX_EPSILON),
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
         penalty_weights=penalty_weights,
-        watched=callback is not None or max_iter is not None or _inputs.flag("verbose", verbose),
+        watched=call.watched,
     )
-    call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     return solve("huber_l2", build, call, lam)
 
 

@@ -123,7 +123,8 @@ def logistic_l2(
     array([0.5 , 0.75])
     """
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
-    return solve("logistic_l2", _builder(False, fit_intercept, penalty_weights), call, lam)
+    build = _builder(False, fit_intercept, penalty_weights, call.watched)
+    return solve("logistic_l2", build, call, lam)
 
 
 def logistic_l1(
@@ -177,7 +178,8 @@ def logistic_l1(
     array([1.099, 0.   ])
     """
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
-    return solve("logistic_l1", _builder(True, fit_intercept, penalty_weights), call, lam)
+    build = _builder(True, fit_intercept, penalty_weights, call.watched)
+    return solve("logistic_l1", build, call, lam)
 
 
 def logistic_l1_path(
@@ -217,15 +219,16 @@ def logistic_l1_path(
     array([[ 1.1 ,  2.94],
            [ 0.  , -5.49]])
     """
-    build = _builder(True, fit_intercept, penalty_weights)
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
+    build = _builder(True, fit_intercept, penalty_weights, call.watched)
     return solve_path("logistic_l1_path", build, call, lams, n_lams, lam_min_ratio)
 
 
 def logistic_l2_path(X: Any, y: Any, lams: Any, *, fit_intercept: bool, **controls: Any) -> Fit:
     """For cross-validation. A ridge has no lam_max, so there is no default grid."""
-    build = _builder(False, fit_intercept, None)
-    return solve_path("logistic_l2_path", build, Call(X, y, **controls), lams, None, None)
+    call = Call(X, y, **controls)
+    build = _builder(False, fit_intercept, None, call.watched)
+    return solve_path("logistic_l2_path", build, call, lams, None, None)
 
 
 def logistic_l1_lam_max(
@@ -239,9 +242,17 @@ def logistic_l1_lam_max(
     return solve_lam_max(_builder(True, fit_intercept, penalty_weights), Call(X, y, sample_weight))
 
 
-def _builder(l1: bool, fit_intercept: Any, penalty_weights: Any) -> partial["ScaledLogistic"]:
+def _builder(
+    l1: bool, fit_intercept: Any, penalty_weights: Any, watched: bool = False
+) -> partial["ScaledLogistic"]:
     centre = _inputs.flag("fit_intercept", fit_intercept)
-    return partial(ScaledLogistic, l1=l1, fit_intercept=centre, penalty_weights=penalty_weights)
+    return partial(
+        ScaledLogistic,
+        l1=l1,
+        fit_intercept=centre,
+        penalty_weights=penalty_weights,
+        watched=watched,
+    )
 
 
 class ScaledLogistic:
@@ -259,13 +270,14 @@ class ScaledLogistic:
         l1: bool,
         fit_intercept: bool,
         penalty_weights: Any,
+        watched: bool,
     ) -> None:
         factors = _inputs.penalty_weights(penalty_weights, data)
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
         self._units = Units(data, centre=fit_intercept, with_gram=False)
         self._X, self._l1, self._design = data.X, l1, self._units.survey.design
         self._at = Position(self._units.survey, Labels(data.y, self._design.weights, data.X.space))
-        self._newton, self._tol = LogisticNewton(self._at), max(tol, MIN_TOL)
+        self._newton, self._tol = LogisticNewton(self._at, watched), max(tol, MIN_TOL)
         self._factors, self._empty = factors, self._design.norms == 0
         self._free = (factors == 0) & ~self._empty
         self._fitted_free = self._swept = self._has_init = False

@@ -52,7 +52,7 @@ class _Progress:
     best_gap: float
     gain: float  #: that the last step promised
     stall: float  #: the relative gain under which a step has stalled
-    easy: bool = True  #: until `small_set` gives up
+    easy: bool  #: whether to try `small_set`, until that gives up
     solved: bool = False  #: whether it has solved the set to `tol`
     separating: bool = False  #: whether the last step promised more than it left
     stalled: bool = False
@@ -66,7 +66,9 @@ class _Progress:
 class LogisticNewton:
     """Moves a position to the minimum under one penalty after another."""
 
-    def __init__(self, at: Position) -> None:
+    def __init__(self, at: Position, watched: bool) -> None:
+        """If it is `watched`, no iteration hides a whole solve."""
+        self._watched = watched
         self._at, self._set = at, WorkingSet(at.design, None, 1)
         self._curvature = Curvature(at.design, self._set)
         self._stepper = Stepper(at, self._set, self._curvature)
@@ -92,7 +94,8 @@ class LogisticNewton:
         unpenalised = penalty.smooth and not HOST.any(penalty.ridge)
         level = min(current.level, 1 / EPS) if self._continuation_pays() else 1.0
         self._prepare(penalty)
-        progress = _Progress(current.gap, current.objective, min(max(tol, MIN_STALL), MAX_STALL))
+        stall = min(max(tol, MIN_STALL), MAX_STALL)
+        progress = _Progress(current.gap, current.objective, stall, easy=not self._watched)
         while True:
             level *= self._fall(progress) if level > 1 else 1
             stage = penalty._replace(l1=level * penalty.l1) if level > 1 else penalty
