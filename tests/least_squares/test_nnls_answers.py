@@ -265,6 +265,18 @@ def test_interior_point_matches_scipy(monkeypatch, rng, options, exact):
     check_dual(fit, A, y, fit_intercept=options, sample_weight=s)
 
 
+def test_interior_point_outlasts_a_slow_end(monkeypatch):
+    """Two columns cancel to below the factor's ridge, which takes over a hundred iterations."""
+    monkeypatch.setattr(cone_sets.Stakes, "offer", lambda *_: np.inf)
+    monkeypatch.setattr(nnls, "_gram_pays", lambda *_: False)
+    rng = np.random.default_rng(22)
+    X = rng.normal(size=(60, 40)) * (rng.random((60, 40)) < 0.2)
+    X[:, 1] = -X[:, 0] * (1 + 1e-6 * rng.normal(size=60))
+    y = X @ rng.random(40) + 1e-4 * rng.normal(size=60)
+    fit = tw.nnls(sp.csr_array(X), y)
+    assert fit.objective == pytest.approx(reference(X, y[:, None])[1][0], rel=1e-8, abs=0)
+
+
 def test_wide_signed_sparse_takes_few_iterations(rng):
     X = sp.random_array((1000, 4000), density=0.0015, rng=rng, data_sampler=rng.standard_normal)
     fit = tw.nnls(X, y := rng.normal(size=1000), max_iter=40)

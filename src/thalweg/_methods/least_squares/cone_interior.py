@@ -24,6 +24,8 @@ REACH = 0.995
 CORRECTORS, STRETCH, SPREAD = 6, 0.2, 10
 # Iterations in a row that may fail to halve what is left of the optimality conditions.
 PATIENCE = 20
+# Products w * z stop falling at this share of y's squares. A long solve would make them underflow.
+LEAST_PRODUCT = EPS**4
 
 dot = HOST.dot
 
@@ -84,6 +86,7 @@ class InteriorPoint:
         dw, dz, room = toward(np.zeros(len(w)))
         mu, room = dot(w, z) / len(w), min(room, 1)
         target = mu * (dot(w + room * dw, z + room * dz) / len(w) / mu) ** 3
+        target = max(target, LEAST_PRODUCT * self._y_norm**2)
         dw, dz, room = toward(aim := target - room * dw * dz)
         for _ in range(CORRECTORS):
             if (longer := min(room + STRETCH, 1)) <= room:
