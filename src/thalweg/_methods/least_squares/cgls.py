@@ -26,9 +26,6 @@ STEP_FACTOR, SPARE_STEPS = 10, 2000
 # Well-conditioned solves end within this many steps. After that, a factorisation may cost this many
 # times as much as the steps have.
 FIRST_TRY, STAKE = 300, 4
-# It leaves a step to take for each singular value under its ridge. They lie so far
-# apart that the recurrence would take them again and again, so up to this many are remembered.
-MAX_REMEMBERED = 300
 
 dot = HOST.dot
 
@@ -72,12 +69,16 @@ class Direction(NamedTuple):
 
 
 class Directions:
-    """Each is conjugate to those before it."""
+    """Each is conjugate to those before it.
+
+    A factorisation leaves a step to take for each singular value under its ridge. They lie so far
+    apart that the recurrence would take them again and again, so all that fit are remembered.
+    """
 
     def __init__(self, design: Design, precondition: Preconditioner, zero: Array) -> None:
         self._design, self._precondition, self._zero = design, precondition, zero
         room = GRAM_BYTES // (8 * sum(design.matrix.shape))
-        self._earlier = deque[Direction](maxlen=min(max(room, 1), MAX_REMEMBERED))
+        self._earlier = deque[Direction](maxlen=max(room, 1))
         self._last: Floats | float = 0.0
         self._power = 1.0
 
