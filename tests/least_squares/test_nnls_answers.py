@@ -277,6 +277,19 @@ def test_interior_point_outlasts_a_slow_end(monkeypatch):
     assert fit.objective == pytest.approx(reference(X, y[:, None])[1][0], rel=1e-8, abs=0)
 
 
+def test_working_sets_go_on_where_the_interior_point_stalls(monkeypatch, rng):
+    monkeypatch.setattr(cone_sets.Stakes, "offer", lambda *_: np.inf)
+    monkeypatch.setattr(nnls, "_gram_pays", lambda *_: False)
+    monkeypatch.setattr(cone_descent, "GRAM_BYTES", 0)
+    monkeypatch.setattr(cancellation.Cone, "affordable", False)
+    X, y = rng.normal(size=(60, 40)) * (rng.random((60, 40)) < 0.2), rng.normal(size=60)
+    X[:, 1] = 1e-7 * y - X[:, 0]
+    y += rng.normal(size=60)
+    fit = tw.nnls(sp.csr_array(X), y)
+    assert fit.converged
+    assert fit.objective == pytest.approx(reference(X, y[:, None])[1][0], rel=1e-8)
+
+
 def test_wide_signed_sparse_takes_few_iterations(rng):
     X = sp.random_array((1000, 4000), density=0.0015, rng=rng, data_sampler=rng.standard_normal)
     fit = tw.nnls(X, y := rng.normal(size=1000), max_iter=40)

@@ -69,12 +69,26 @@ class ConeSets:
             yield trial
             if not trial.converged and (budget := stakes.offer(self._steps)):
                 with suppress(Unaffordable):
-                    interior = InteriorPoint(self._design, survey.y, state.tol, budget)
-                    self.name = "interior point"
-                    for point in interior.iterate():
-                        better = point.converged or point.objective < state.standing.objective[t]
-                        yield point if better else None
+                    yield from self._from_inside(survey, t, budget)
                     return
+
+    def _from_inside(self, survey: Survey, t: int, budget: float) -> Iterator[Trial | None]:
+        """The interior-point method cannot follow combinations that are shorter than its ridge.
+
+        Then working sets go on from the best point, unless a better method is waiting.
+        """
+        state = self._state
+        interior = InteriorPoint(self._design, survey.y, state.tol, budget)
+        self.name = "interior point"
+        for point in interior.iterate():
+            better = point.converged or point.objective < state.standing.objective[t]
+            yield point if better else None
+            if point.converged:
+                return
+        del interior  # and its factor
+        if not (self._hand_over and np.count_nonzero(state.W[t]) <= MAX_BATCH_RANK):
+            self._cold = False
+            yield from self._descend(survey, state.W[t], state.tol)
 
     def _descend(self, survey: Survey, w: Floats, tol: float) -> Iterator[Trial]:
         """The Lasso's iterates. Without a gap they stop at cosines of `tol`, which may hide a large
