@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from thalweg import _kernels
-from thalweg._backends.dispatch import HOST
 from thalweg._backends.matrices.array_api import ArrayApiMatrix
 from thalweg._backends.matrices.numpy_dense import NumpyMatrix
+from thalweg._backends.space import HOST
 
 
 @pytest.mark.parametrize("n", [0, 1, 7, 256, 257, 511, 512, 513, 5000])

@@ -4,7 +4,7 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from . import losses
-from ._backends.dispatch import use_backend
+from ._backends.space import use_backend
 from ._config import show_config
 from ._problems.ajd import ajd
 from ._problems.amari import amari_distance

@@ -9,8 +9,9 @@ import numpy as np
 
 from ._backends import frames
 from ._backends.convert import computed, position, real_array
-from ._backends.dispatch import HOST, Space, solver_space
+from ._backends.dispatch import solver_space
 from ._backends.matrices import Matrix, as_matrix
+from ._backends.space import HOST, Space
 from ._typing import Array, Floats
 
 DEFAULT_TOL, DEFAULT_TOL_FLOAT32 = 1e-8, 1e-5

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from . import _inputs
 from ._backends import frames
 from ._backends.convert import real_array
-from ._backends.dispatch import HOST
+from ._backends.space import HOST
 from ._results import Fit, Separation
 from ._results.prediction import host_rows
 from ._typing import Floats, Indices

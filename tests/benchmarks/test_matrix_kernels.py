@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse as sp
 
 from thalweg import _kernels
-from thalweg._backends.dispatch import HOST
 from thalweg._backends.matrices import as_matrix
+from thalweg._backends.space import HOST
 
 X = np.random.default_rng(0).normal(size=(4000, 250))
 X[np.abs(X) < 1.5] = 0

@@ -5,7 +5,7 @@ import pytest
 
 from thalweg import _kernels
 from thalweg._backends.clipping import Rows
-from thalweg._backends.dispatch import HOST
+from thalweg._backends.space import HOST
 
 
 def test_clipped_sums(benchmark, rng):

@@ -7,8 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 import thalweg as tw
-from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.dispatch import common_space
 from thalweg._backends.matrices import as_matrix, numpy_dense, scipy_sparse
+from thalweg._backends.space import HOST
 
 # On both sides of the kernels' vectors, tiles, bands and blocks.
 SHAPES = [(1, 1), (3, 9), (37, 2101), (530, 203), (4133, 13)]

@@ -10,10 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import thalweg as tw
 from thalweg._backends import clipping
-from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.dispatch import common_space
 from thalweg._backends.labels import Labels
 from thalweg._backends.matrices import as_matrix
 from thalweg._backends.signals import as_samples, as_signals
+from thalweg._backends.space import HOST
 from thalweg._backends.stacks import as_stack
 
 close = partial(assert_allclose, rtol=1e-11, atol=1e-10)

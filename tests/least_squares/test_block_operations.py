@@ -6,8 +6,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 
 from thalweg import _kernels
-from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.dispatch import common_space
 from thalweg._backends.matrices import as_matrix
+from thalweg._backends.space import HOST
 
 SHAPES = [(1, 1, 2), (7, 3, 1), (30, 201, 5), (530, 101, 259), (2700, 13, 3)]
 LAYOUTS = [np.array, np.asfortranarray, np.float32, sp.csr_array, sp.csc_array]

@@ -6,9 +6,9 @@ import pytest
 import scipy.sparse as sp
 
 import thalweg as tw
-from thalweg._backends.dispatch import HOST
 from thalweg._backends.labels import Labels
 from thalweg._backends.matrices import as_matrix
+from thalweg._backends.space import HOST
 from thalweg._methods.lasso.orthant_cg import OrthantCG
 from thalweg._methods.logistic.line_search import Line, search
 

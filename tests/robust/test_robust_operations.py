@@ -6,8 +6,9 @@ import scipy.sparse as sp
 
 import thalweg as tw
 from thalweg._backends import clipping
-from thalweg._backends.dispatch import HOST, common_space
+from thalweg._backends.dispatch import common_space
 from thalweg._backends.matrices import as_matrix
+from thalweg._backends.space import HOST
 
 
 @pytest.mark.parametrize("n", [1, 300, 20_001])

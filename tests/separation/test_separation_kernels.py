@@ -6,9 +6,9 @@ import scipy.linalg
 from separation_checks import covariances
 
 from thalweg import _kernels
-from thalweg._backends.dispatch import HOST
 from thalweg._backends.matrices import as_matrix
 from thalweg._backends.signals import CompiledSignals, Signals
+from thalweg._backends.space import HOST
 from thalweg._backends.stacks import CompiledStack, Stack
 
 SIZES = [1, 2, 7, 17, 33, 50, 70]  # every width of tile, in both precisions

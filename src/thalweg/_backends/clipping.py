@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._typing import Array, Floats, Indices
-from .dispatch import Space, blocks
+from .dispatch import blocks
+from .space import Space
 
 # An outlier whose guessed dual value is within this share of its bound has settled there.
 SETTLED = 0.02

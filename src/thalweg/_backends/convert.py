@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from .._typing import Array
 from . import frames
-from .dispatch import Space, blocks, is_dask, is_sparse, space_of
+from .dispatch import blocks, is_dask, is_sparse, space_of
+from .space import Space
 
 
 def position(name: str, index: Any) -> str:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._typing import Array
-from .dispatch import Space, blocks
+from .dispatch import blocks
 from .matrices import weighted
+from .space import Space
 
 
 class Rows(NamedTuple):

@@ -7,7 +7,8 @@ import numpy as np
 
 from .._typing import Array, Indices
 from .convert import is_single
-from .dispatch import Space, is_sparse
+from .dispatch import is_sparse
+from .space import Space
 
 
 def take_rows(X: Any, rows: Indices, space: Space) -> Array:

@@ -10,11 +10,12 @@ import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats
-from .dispatch import Space, blocks
+from .dispatch import blocks
 from .matrices import Matrix, as_matrix
 from .matrices.array_api import ArrayApiMatrix
 from .matrices.base import MAX_BLOCK, MIN_BLOCK
 from .matrices.numpy_dense import NumpyMatrix
+from .space import Space
 
 # The generic code holds about eight float64 temporaries of a block: with this many blocks, that
 # is half of a float32 recording.

@@ -6,8 +6,9 @@ import numpy as np
 
 from .. import _kernels
 from .._typing import Array, Floats, Indices
-from .dispatch import Space, blocks
+from .dispatch import blocks
 from .matrices import Matrix, as_matrix
+from .space import Space
 
 MANTISSA = np.finfo(np.float64).nmant
 

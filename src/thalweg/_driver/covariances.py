@@ -6,7 +6,7 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.convert import is_single, real_array
-from .._backends.dispatch import HOST, Space
+from .._backends.space import HOST, Space
 from .._backends.stacks import Stack, as_stack
 from .._kernels.threads import serial_blas
 from .._methods.rounding import EPS, power_of_two

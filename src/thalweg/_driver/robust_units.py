@@ -1,6 +1,6 @@
 """The change of variables for fits whose target may hold wild values."""
 
-from .._backends.dispatch import HOST
+from .._backends.space import HOST
 from .._inputs import Data
 from .._methods.robust.smoothed_loss import SmoothedLoss, rough_quantile
 from .._typing import Array, Floats, Indices

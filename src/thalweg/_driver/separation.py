@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, Space
+from .._backends.space import HOST, Space
 from .._kernels.threads import serial_blas
 from .._methods.rounding import EPS
 from .._methods.separation.relative_lbfgs import Point, Sums

@@ -9,9 +9,10 @@ import numpy as np
 from .. import _kernels
 from .._inputs import Data
 from .._methods.least_squares.targets import Standing
+from .._methods.progress import Progress
 from .._methods.rounding import EPS, RESIDUAL_EPS
 from .._typing import Array, Floats
-from .convex import Point, Step
+from .convex import Point
 from .target_units import TargetUnits
 
 EPS_FLOAT32 = float(np.finfo(np.float32).eps)
@@ -62,7 +63,7 @@ class TargetProblem(ABC):
         coarse = self._coarsen()
         return None if coarse is None or coarse.standing.converged.all() else ROUNDING_LEFT_OUT
 
-    def iterate(self, lam: float) -> Iterator[Step]:
+    def iterate(self, lam: float) -> Iterator[Progress]:
         for standing in self._standings():
             self._standing, step = standing, self._units.step(standing)
             if step.converged and (cause := self._objection()):

@@ -7,13 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from .._backends import memory
-from .._backends.dispatch import HOST
 from .._backends.matrices import weighted
+from .._backends.space import HOST
 from .._inputs import Data
 from .._methods.least_squares.targets import Standing, Targets, means
+from .._methods.progress import Progress
 from .._methods.rounding import EPS, SAFE_SQUARES, power_of_two
 from .._typing import Array, Floats
-from .convex import Step
 from .units import Units
 
 # A solve holds about this many float64 arrays of shape (k, n), and as many of shape (k, p).
@@ -66,9 +66,9 @@ class TargetUnits:
             return None
         return np.ascontiguousarray(np.atleast_2d(coef.T) * self.columns / self._y[:, None])
 
-    def step(self, standing: Standing) -> Step:
+    def step(self, standing: Standing) -> Progress:
         objective, gap = self.unscaled(standing.objective), self.unscaled(standing.gap)
-        return Step(HOST.sum(objective), HOST.sum(gap), HOST.all(standing.converged))
+        return Progress(HOST.sum(objective), HOST.sum(gap), HOST.all(standing.converged))
 
     def rounded(self, W: Floats) -> tuple[Floats, Floats]:
         """The caller's coefficients, given the solver's; and W as they round it."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .._backends.dispatch import HOST
+from .._backends.space import HOST
 from .._inputs import Data
 from .._methods import exact
 from .._methods.design import Survey, survey

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 
 from .. import _inputs, _kernels
-from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix, Moments, weighted
+from .._backends.space import HOST
 from .._typing import Array, Floats, Indices
 from .rounding import EPS, SAFE_SQUARES, power_of_two
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._backends.dispatch import HOST
+from .._backends.space import HOST
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits

@@ -7,8 +7,9 @@ import numpy as np
 from .. import _inputs, _kernels
 from .._backends import frames
 from .._backends.convert import is_single, real_array
-from .._backends.dispatch import Space, common_space, solver_space
+from .._backends.dispatch import common_space, solver_space
 from .._backends.signals import Signals, as_samples, as_signals
+from .._backends.space import Space
 from .._driver import separation
 from .._driver.monitor import Callback, Monitor
 from .._kernels.threads import serial_blas

@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix, weighted
-from .._driver.convex import Call, Point, Step, solve, solve_lam_max, solve_path
+from .._backends.space import HOST
+from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
+from .._driver.series import solve_lam_max, solve_path
 from .._driver.units import Units
 from .._methods import exact
 from .._methods.costs import WORKING_SET_PASSES, gram_fits
 from .._methods.lasso import gram_path
 from .._methods.lasso.descent import Certificate, LassoDescent
+from .._methods.progress import Progress
 from .._methods.rounding import EPS, RESIDUAL_EPS
 from .._results import Fit
 from .._typing import Array, Floats, Indices
@@ -239,7 +241,7 @@ class ScaledLasso:
             self._descent.start_from(coef, self._penalty_at(lam))
             self._cold = False
 
-    def iterate(self, lam: float) -> Iterator[Step]:
+    def iterate(self, lam: float) -> Iterator[Progress]:
         self._penalty = self._penalty_at(lam)
         for _ in self._fit_free_columns():
             step = self._step(self._descent.certify(self._penalty))
@@ -256,10 +258,10 @@ class ScaledLasso:
             penalty[self._held] = np.inf
             yield from self._descent.iterate(penalty)
 
-    def _step(self, certificate: Certificate) -> Step:
+    def _step(self, certificate: Certificate) -> Progress:
         self._certificate = certificate
         objective, gap, converged = certificate[:3]
-        return Step(self._unscaled(objective), self._unscaled(gap), converged)
+        return Progress(self._unscaled(objective), self._unscaled(gap), converged)
 
     def point(self) -> Point:
         """The latest iterate. What rounding it costs is added to its objective and to its gap."""
@@ -354,11 +356,11 @@ class ScaledLassoPath(ScaledLasso):
         points = map(Point, found.coefs, intercepts.tolist(), objectives.tolist(), gaps.tolist())
         self._solved = dict(compress(zip(lams.tolist(), points, strict=True), proven.tolist()))
 
-    def iterate(self, lam: float) -> Iterator[Step]:
+    def iterate(self, lam: float) -> Iterator[Progress]:
         self._point = point = self._solved.get(lam)
         if point is None:
             return super().iterate(lam)
-        return iter([Step(point.objective, point.gap, True)])
+        return iter([Progress(point.objective, point.gap, True)])
 
     def point(self) -> Point:
         return self._point or super().point()

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _inputs
-from .._backends.dispatch import HOST
 from .._backends.labels import Labels, Rows
-from .._driver.convex import Call, Point, Step, solve, solve_lam_max, solve_path
+from .._backends.space import HOST
+from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
+from .._driver.series import solve_lam_max, solve_path
 from .._driver.units import Units
 from .._methods import exact
 from .._methods.logistic.curvature import factor_passes
@@ -22,6 +23,7 @@ from .._methods.logistic.newton import LogisticNewton
 from .._methods.logistic.position import Position
 from .._methods.logistic.separability import Separation
 from .._methods.logistic.trail import Solution, extrapolate
+from .._methods.progress import Progress
 from .._methods.rounding import EPS
 from .._results import Fit
 from .._typing import Array, Floats
@@ -324,7 +326,7 @@ class ScaledLogistic:
         for _ in self._newton.iterate(alone, min(self._tol, FREE_TOL)):
             pass
 
-    def iterate(self, lam: float) -> Iterator[Step]:
+    def iterate(self, lam: float) -> Iterator[Progress]:
         self._penalty, at, unit = self._penalty_at(lam), self._at, self._units.weight
         if self._lam is not None:
             self._trail = [*self._trail[-1:], Solution(self._lam, at.coef.copy(), at.offset)]
@@ -335,7 +337,7 @@ class ScaledLogistic:
             self._certificate, self._steps = certificate, self._steps + 1
             cause = CAUSES.get(self._newton.separation)
             converged = certificate.converged and cause is None
-            yield Step(certificate.objective * unit, certificate.gap * unit, converged, cause)
+            yield Progress(certificate.objective * unit, certificate.gap * unit, converged, cause)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
         if self._newton.separation is Separation.ALL_ROWS:

@@ -11,8 +11,8 @@ import numpy as np
 
 from .. import _inputs
 from .._backends import memory
-from .._backends.dispatch import HOST
 from .._backends.matrices import Matrix
+from .._backends.space import HOST
 from .._driver.convex import Call, Point, solve_unpenalised
 from .._driver.monitor import Callback
 from .._driver.target_problem import CUTOFF_FLOAT32, TargetProblem

@@ -8,10 +8,11 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.convert import position, real_array
-from .._backends.dispatch import HOST
-from .._driver.convex import Call, Point, solve, solve_lam_max, solve_path, solve_quantiles
+from .._backends.space import HOST
+from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
+from .._driver.series import solve_lam_max, solve_path, solve_quantiles
 from .._methods.progress import Progress
 from .._methods.robust.quantile_lam_max import smallest_zero_level
 from .._methods.robust.vertex_search import Vertex, VertexSearch

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, is_dask
+from .._backends.dispatch import is_dask
+from .._backends.space import HOST
 from .._typing import Array, Floats
 from .convergence import History
 from .prediction import affine, host_rows, sigmoid

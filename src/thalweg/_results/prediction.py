@@ -8,8 +8,9 @@ import numpy as np
 
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, blocks, common_space, is_dask, solver_space, space_of
+from .._backends.dispatch import blocks, common_space, is_dask, solver_space, space_of
 from .._backends.matrices import as_matrix
+from .._backends.space import HOST
 from .._typing import Array, Floats
 
 

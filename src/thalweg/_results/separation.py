@@ -7,7 +7,8 @@ import numpy as np
 
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, applied_space
+from .._backends.dispatch import applied_space
+from .._backends.space import HOST
 from .._typing import Array
 from .convergence import History
 

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from .. import _inputs
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import Space, common_space
+from .._backends.dispatch import common_space
 from .._backends.matrices import Matrix
+from .._backends.space import Space
 from .._driver.separation import finite_matrix
 from .._methods.rounding import EPS
 from .._problems.ica import ica

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import type_of_target
 
 from .. import _inputs
 from .._backends.convert import is_single, real_array
-from .._backends.dispatch import HOST
+from .._backends.space import HOST
 from .._problems.logistic import logistic_l1_path, logistic_l2_path
 from .._results import Fit
 from .._results.prediction import host_rows

@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from .. import _inputs
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import HOST, Space, common_space, is_dask, is_sparse, solver_space
+from .._backends.dispatch import common_space, is_dask, is_sparse, solver_space
 from .._backends.matrices import Matrix, as_matrix
 from .._backends.matrices.scipy_formats import compressed
 from .._backends.reshaping import take_rows
+from .._backends.space import HOST, Space
 from .._typing import Array, Floats, Indices
 
 Result = TypeVar("Result")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._typing import Array, Floats, Indices
-from ..dispatch import HOST
+from ..space import HOST
 from .array import Blocked, Layout
 from .graph import Each, Node, Reduction
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from dask.task_spec import Task, TaskRef
 
-from ..dispatch import generic_forced
+from ..space import generic_forced
 from .program import Merge, Program, Step, merge_partials, run_group, run_one
 from .scheduler import Graph, Key, Scheduler, listed, new_keys
 

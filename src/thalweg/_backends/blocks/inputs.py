@@ -12,7 +12,8 @@ from dask.utils import parse_bytes
 
 from ..._typing import Floats
 from ..convert import real_array
-from ..dispatch import HOST, is_dask, is_sparse
+from ..dispatch import is_dask, is_sparse
+from ..space import HOST
 from . import tables
 
 # Chunks side by side are split further if together they exceed Dask's chunk size by this factor.

@@ -9,10 +9,11 @@ import numpy as np
 
 from .. import frames
 from ..convert import real_array
-from ..dispatch import HOST, common_space, is_dask
+from ..dispatch import common_space, is_dask
 from ..losses import arguments
 from ..losses.arguments import Call, Shape
 from ..losses.formulas import LOSSES
+from ..space import HOST
 from . import predictions, row_labels, shuffles, tables
 from .inputs import checked
 

@@ -13,9 +13,10 @@ from dask.task_spec import Task, TaskRef
 
 from ..._typing import Array
 from ..convert import real_array
-from ..dispatch import HOST, generic_forced, is_dask, use_backend
+from ..dispatch import is_dask
 from ..losses import compiled, generic
 from ..losses.arguments import Call
+from ..space import HOST, generic_forced, use_backend
 from .graph import FAN_IN
 from .loss_arguments import UNKNOWN_LENGTHS, Aligned, align, padded
 from .scheduler import Graph, Key

@@ -12,9 +12,10 @@ from dask.task_spec import Task, TaskRef
 from ..._typing import Array, Floats, Indices
 from .. import matrices, memory
 from ..convert import is_single
-from ..dispatch import HOST, is_sparse
+from ..dispatch import is_sparse
 from ..matrices import Matrix
 from ..matrices.array_api import PRODUCTS_PER_READ
+from ..space import HOST
 from .array import Blocked, Layout
 from .fused import operand, split_outputs
 from .graph import Each, Node, Reduction, eager

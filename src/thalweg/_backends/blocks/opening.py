@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ..._typing import Floats
 from .. import frames, memory
 from ..convert import is_single, real_array
-from ..dispatch import HOST, is_dask, is_sparse
+from ..dispatch import is_dask, is_sparse
 from ..matrices import as_matrix
+from ..space import HOST
 from . import row_labels, shuffles, tables
 from .array import Blocked, Layout
 from .graph import Blocks, Each

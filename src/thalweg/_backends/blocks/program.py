@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dispatch import use_backend
+from ..space import use_backend
 
 # These give float64 if an argument is, so they may write over it.
 ARITHMETIC = (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum, np.absolute)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..._typing import Array
 from .. import memory
-from ..dispatch import HOST, Space
+from ..space import HOST, Space
 from . import array, namespace
 from .array import Blocked
 from .graph import eager

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._typing import Floats, Indices
 from .. import memory, stacks
-from ..dispatch import HOST, Space
+from ..space import HOST, Space
 from ..stacks import Ratios, Stack
 from .array import Layout
 from .fused import operand

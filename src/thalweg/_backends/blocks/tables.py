@@ -20,7 +20,8 @@ from dask.utils import get_default_shuffle_method
 
 from .. import frames
 from ..convert import real_array
-from ..dispatch import HOST, is_dask
+from ..dispatch import is_dask
+from ..space import HOST
 
 
 def _repeatable() -> Any:

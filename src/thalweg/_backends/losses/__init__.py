@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from ... import _kernels
-from ..dispatch import blocks, generic_forced, is_dask
+from ..dispatch import blocks, is_dask
+from ..space import generic_forced
 from . import arguments, compiled, cuda, generic
 
 

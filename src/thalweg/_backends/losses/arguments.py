@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from ..._typing import Array
 from .. import frames
 from ..convert import position, real_array
-from ..dispatch import HOST, Space, common_space, space_of
+from ..dispatch import common_space, space_of
+from ..space import HOST, Space
 from .formulas import LOSSES
 
 Shape: TypeAlias = tuple[int, ...]

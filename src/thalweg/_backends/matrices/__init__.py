@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..convert import is_single, real_array
-from ..dispatch import Space, blocks, is_dask, is_sparse
+from ..dispatch import blocks, is_dask, is_sparse
 from ..frames import sparse_or_same
+from ..space import Space
 from .array_api import ArrayApiMatrix
 from .base import Matrix, Moments, weighted
 from .numpy_dense import NumpyMatrix

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..._typing import Array, Floats, Indices
-from ..dispatch import Space
+from ..space import Space
 from .base import Matrix, Moments, weighted
 
 # A tuned product does about this many multiply-adds in the time that it takes to read one entry.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._typing import Array, Floats, Indices
-from ..dispatch import Space
+from ..space import Space
 
 # Rows are made dense and float64 in blocks of an eighth of the matrix, within these bounds:
 # enough to hide the cost of a call or a launch, and at most 128 MB.

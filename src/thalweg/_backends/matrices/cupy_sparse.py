@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ..._kernels.cuda.sparse import Lines
 from ..._typing import Array, Floats, Indices
-from ..dispatch import Space
+from ..space import Space
 from .compressed import CompressedMatrix, corrupt, stored_dtype
 from .cupy_dense import OnCupy
 

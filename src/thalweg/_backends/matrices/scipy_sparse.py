@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from ... import _kernels
 from ..._typing import Array, Floats, Indices
-from ..dispatch import HOST
+from ..space import HOST
 from .base import Matrix, Moments, weighted
 from .compressed import CompressedMatrix
 from .scipy_formats import lines

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design, Survey
 from ..rounding import EPS, INNER_SHARE, MAX_CANCELLATION, RESIDUAL_EPS, ROUNDING_SHARE

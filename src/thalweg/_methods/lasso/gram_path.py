@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats, Mask
 from ..rounding import EPS, INNER_SHARE, ROUNDING_SHARE
 from .descent import LassoDescent, gram_keeps_objective

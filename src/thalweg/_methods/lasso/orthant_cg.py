@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats, Mask
 
 # A face is left once its residual has fallen by this factor, since the signs may be wrong.

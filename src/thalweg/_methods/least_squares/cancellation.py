@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._backends import memory
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats, Indices, Mask
 from ..costs import GRAM_BYTES
 from ..design import Design

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import as_matrix
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from ..costs import GRAM_BYTES
 from ..design import Design

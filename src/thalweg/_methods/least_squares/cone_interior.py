@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design
 from ..rounding import EPS, INNER_SHARE

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Indices, Mask
 from ..rounding import INNER_SHARE
 from .cancellation import TIE_MARGIN, Cone, tied

@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from .cgls import Preconditioner, cgls
 from .null_space import NullSpace

@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import as_matrix
+from ..._backends.space import HOST
 from ..._typing import Floats, Indices
 
 # No dependent column may take more than this multiple of a basis column, in the caller's units.

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import as_matrix, weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Indices
 from ..design import Design
 from ..rounding import EPS

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..rounding import EPS
 from .pseudoinverse import Pseudoinverse

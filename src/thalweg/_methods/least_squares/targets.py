@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from ..design import Design
 from ..rounding import EPS, MAX_CANCELLATION, RESIDUAL_EPS

@@ -15,9 +15,9 @@ import math
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
 from ..._backends.labels import Labels
 from ..._backends.matrices import Matrix
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..lasso.orthant_cg import OrthantCG
 

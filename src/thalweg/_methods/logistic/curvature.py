@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.labels import Rows
 from ..._backends.matrices import Matrix, weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES
 from ..design import Design

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.labels import Labels, Rows
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from ..design import Design
 from ..rounding import EPS, ROUNDING_SHARE

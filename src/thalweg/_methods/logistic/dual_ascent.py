@@ -11,8 +11,8 @@ from itertools import count
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST
 from ..._typing import Indices
 from .dual import Certificate, Penalty, admissible
 from .position import Position

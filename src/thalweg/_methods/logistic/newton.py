@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats, Mask
 from ..costs import OVERHEAD_ENTRIES
 from ..lasso.descent import MATRIX_FREE_PATIENCE, PATIENCE

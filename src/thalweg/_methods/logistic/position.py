@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
 from ..._backends.labels import Labels, Rows
 from ..._backends.matrices import Matrix
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Survey
 from .dual import Certificate, Certifier, Dual, Penalty, admissible, examine

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import Matrix
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design
 

@@ -13,8 +13,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import Matrix
+from ..._backends.space import HOST
 from ..._typing import Floats
 from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES, gram_fits
 from ..design import Design

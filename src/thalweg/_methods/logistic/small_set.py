@@ -5,7 +5,7 @@ It gives up on anything hard, which leaves that to single steps and their safegu
 """
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..lasso.working_set import MIN_SPARE, WorkingSet
 from ..rounding import INNER_SHARE
 from .dual import Penalty

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..lasso.working_set import WorkingSet
 from ..rounding import EPS, INNER_SHARE

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..rounding import EPS
 from .huber_newton import best_scale

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from .newton_system import ColumnSystem, Method
 from .smoothed_loss import SmoothedLoss

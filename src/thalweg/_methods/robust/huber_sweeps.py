@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats
 from .smoothed_loss import SmoothedLoss
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST, Space
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST, Space
 from ..._typing import Array, Floats
 from .newton_system import ColumnSystem, RowSystem, Step
 from .smoothed_loss import SmoothedLoss

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import Matrix
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from ... import _kernels
 from ..._backends import clipping, memory
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import Matrix, weighted
+from ..._backends.space import HOST
 from ..._typing import Floats, Indices, Mask
 from ..rounding import EPS, power_of_two
 from .quantile_loss import QuantileLoss

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats, Indices
 from ..rounding import EPS
 from .interior_point import InteriorPoint

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import as_matrix, weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design
 from ..rounding import EPS, RESIDUAL_EPS

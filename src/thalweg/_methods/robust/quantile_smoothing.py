@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Floats
 from .newton_system import ColumnSystem, cholesky_inverse
 from .quantile_band import require_room

@@ -8,8 +8,8 @@ from typing import Self
 import numpy as np
 
 from ..._backends.clipping import Rows
-from ..._backends.dispatch import HOST
 from ..._backends.matrices import weighted
+from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..design import Design
 from ..rounding import EPS, MAX_CANCELLATION

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from ..design import Design
 from ..progress import Progress

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from ... import _kernels
-from ..._backends.dispatch import HOST
+from ..._backends.space import HOST
 from ..._kernels.threads import serial_blas
 from ..._typing import Floats
 

@@ -1,0 +1,118 @@
+"""Runs a convex problem along a path of lams, or for several quantiles."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from .. import _inputs
+from .._inputs import Data
+from .._results import Fit
+from .._typing import Floats
+from .convex import Call, Problem, shortfall
+from .idle_rows import build_problem, restored
+from .monitor import Monitor
+
+
+class PathProblem(Problem, Protocol):
+    def lam_max(self) -> float:
+        """Go to the top of the path, and return its lam."""
+
+
+class QuantileProblem(Problem, Protocol):
+    def set_quantile(self, quantile: float) -> None: ...
+
+
+def solve_path(
+    name: str,
+    build: Callable[[Data, float, int], PathProblem],
+    call: Call,
+    lams: Any,
+    n_lams: Any,
+    lam_min_ratio: Any,
+) -> Fit:
+    """A path, from its largest lam down. `build` is also told how many solves to expect."""
+    grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else _inputs.lams(lams)
+    with call.monitor(name) as monitor, call.checked() as (data, tol):
+        series = _Series(name, "lam", len(grid), data, tol, monitor)
+        problem, _ = build_problem(build, data, tol, len(grid))
+        if lams is None:
+            top = problem.lam_max()
+            grid = top * grid if top else np.zeros(1)
+        problem.start(call.start(data), float(grid.max()))
+        for k in np.argsort(-grid, kind="stable").tolist():
+            series.add(problem, float(grid[k]), grid, k)
+            if monitor.interrupted:
+                break
+        return series.result(problem, grid)
+
+
+def solve_lam_max(build: Callable[[Data, float, int], PathProblem], call: Call) -> float:
+    """The top of a path. `build` is told to expect no solves."""
+    with call.checked() as (data, tol):
+        return build_problem(build, data, tol, 0)[0].lam_max()
+
+
+def solve_quantiles(
+    name: str, build: Callable[[Data, float], QuantileProblem], call: Call, lam: Any, grid: Floats
+) -> Fit:
+    """One solve for each quantile, from the lowest up. `init` may have a column for each."""
+    lam = _inputs.non_negative("lam", lam)
+    with call.monitor(name) as monitor, call.checked() as (data, tol):
+        series, duals = _Series(name, "quantile", len(grid), data, tol, monitor), {}
+        problem, kept = build_problem(build, data, tol)
+        start = None if call.init is None else _inputs.initial_coef(call.init, data, len(grid))
+        for k in np.argsort(grid, kind="stable").tolist():
+            problem.set_quantile(float(grid[k]))
+            problem.start(start if start is None or start.ndim == 1 else start[:, k], lam)
+            series.add(problem, lam, grid, k)
+            duals[k] = restored(problem.dual(), kept, data)
+            if monitor.interrupted:
+                break
+        dual = data.X.space.xp.stack([duals[k] for k in sorted(duals)], axis=1)
+        return series.result(problem, grid, lam=lam, dual=data.export(dual))
+
+
+class _Series:
+    """Solves that differ in one field of `Fit`, which are gathered along a trailing axis."""
+
+    def __init__(
+        self, name: str, field: str, count: int, data: Data, tol: float, monitor: Monitor
+    ) -> None:
+        self._name, self._field, self._data, self._tol = name, field, data, tol
+        self._monitor, self._coefs = monitor, np.zeros((count, data.X.shape[1]), data.dtype)
+        self._rows: dict[int, tuple[float, float, float, int]] = {}
+        self._misses: list[tuple[str, int, str | None]] = []
+
+    def add(self, problem: Problem, lam: float, grid: Floats, k: int) -> None:
+        monitor, rows, place = self._monitor, self._rows, f"at {self._field}={grid.item(k):.6g}"
+        for n_iter, step in enumerate(problem.iterate(lam), 1):
+            if not monitor.proceed(n_iter, step.objective, step.gap):
+                break
+        self._last = point = problem.point()
+        self._coefs[k], rows[k] = point.coef, (point.intercept, point.objective, point.gap, n_iter)
+        monitor.record(point.objective, point.gap, len(rows) / len(grid))
+        if not step.converged:
+            missed = shortfall(f"{self._name} {place}", point, self._tol)
+            self._misses.append((missed, n_iter, step.cause))
+        elif monitor.interrupted and len(rows) < len(grid):
+            self._misses.append((f"{self._name} ended {place}.", n_iter, None))
+
+    def result(self, problem: Problem, grid: Floats, **fields: Any) -> Fit:
+        monitor, data, coefs, reached = self._monitor, self._data, self._coefs, sorted(self._rows)
+        if self._misses:
+            monitor.warn(*self._misses[-1 if monitor.interrupted else 0])
+        intercepts, objectives, gaps, n_iters = np.array([self._rows[k] for k in reached]).T.copy()
+        return Fit(
+            problem=self._name,
+            coef=data.export((coefs if len(reached) == len(coefs) else coefs[reached]).T),
+            intercept=data.export(intercepts.astype(data.dtype)),
+            objective=objectives,
+            gap=gaps,
+            converged=not self._misses,
+            n_iter=n_iters.astype(int),
+            method=problem.method,
+            history=monitor.history(),
+            feature_names=data.feature_names,
+            **{**self._last.fields, **fields, self._field: grid[reached]},
+        )
