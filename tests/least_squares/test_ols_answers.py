@@ -145,6 +145,15 @@ def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     assert fit.objective - fit.gap == pytest.approx(np.sum((y - X @ w - b) ** 2) / 2, rel=1e-7)
 
 
+def test_float32_rounding_of_many_shares_is_not_taken_for_a_feature(rng):
+    shares = rng.dirichlet(np.full(400, 0.05), 1000)
+    y = shares @ rng.normal(size=400) + rng.normal(size=1000)
+    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
+        fit = tw.ols(shares.astype(np.float32), y, fit_intercept=True)
+    assert fit.rank == 399
+    assert_allclose(fit.coef, reference(shares, y, True)[0], atol=1e-4)
+
+
 def test_float32_rounding_that_gains_nothing_is_no_cause_for_a_warning(rng):
     X = rng.dirichlet(np.ones(4), 500).astype(np.float32)
     fit = tw.ols(X, X @ np.float32([1, 2, 3, 4]), fit_intercept=True)

@@ -171,7 +171,8 @@ class LeastSquares(TargetProblem):
     def _coarse_coefficients(self) -> Floats | None:
         if self._root is None:
             return None
-        inverse = PivotedQR(self._as_stored(), self._root, self._units.columns, CUTOFF_FLOAT32)
+        design, units = self._as_stored(), self._units.columns
+        inverse = PivotedQR(design, self._root, units, CUTOFF_FLOAT32, strict=True)
         if inverse.rank == self._rank:
             return None
         self._rank, coarse = inverse.rank, self._refinement(inverse)

@@ -175,13 +175,21 @@ class PivotedQR(Pseudoinverse):
 
     name = "pivoted QR"
 
-    def __init__(self, design: Design, root: Floats, units: Floats, cutoff: float) -> None:
+    def __init__(
+        self, design: Design, root: Floats, units: Floats, cutoff: float, *, strict: bool = False
+    ) -> None:
+        """The `cutoff` applies to the pivots and, if `strict`, to their unit combinations.
+
+        A combination of k columns may be sqrt(k) times shorter than its pivot.
+        """
         from scipy import linalg  # slow to import, and rarely needed
 
         live = np.flatnonzero(design.norms)
         scaled = np.divide(root.T[live], design.norms[live, None], order="C")
         R, order = _kernels.qr.pivoted(scaled, cutoff)
         del scaled
+        while strict and len(R) and _last_length(R) < cutoff:
+            R = R[:-1]
         self.rank = rank = len(R)
         self._basis, dependent = live[order[:rank]], live[order[rank:]]
         self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:, :rank])
@@ -210,6 +218,15 @@ class PivotedQR(Pseudoinverse):
         half, D = self._solve_strong((C[:, basis] / norms).T, 1), np.zeros(C.shape)
         D[:, basis] = self._solve_strong(half, 0).T / norms
         return D
+
+
+def _last_length(R: Floats) -> float:
+    """The length of the unit combination of columns that leaves only R's last pivot."""
+    from scipy import linalg
+
+    last = np.arange(len(R)) == len(R) - 1
+    v = linalg.solve_triangular(R[:, : len(R)], 1.0 * last, check_finite=False)
+    return 1 / math.sqrt(HOST.dot(v, v))
 
 
 def _lengths(V: Floats) -> Floats:
