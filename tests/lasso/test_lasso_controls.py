@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from lasso_checks import Judge, problem
 
 import thalweg as tw
+from thalweg._methods.lasso.working_set import WorkingSet
 
 
 @pytest.fixture
@@ -146,3 +147,16 @@ def test_sparse_x_stays_sparse_under_an_intercept(rng):
     X = sp.hstack([X, 1.7e9 + np.arange(X.shape[0])[:, None]], format="csr")
     y = X[:, :20] @ np.full(20, 5.0) + rng.normal(size=X.shape[0])
     assert peak_bytes(X, y, 15.0, fit_intercept=True) < 1.2 * (X.data.nbytes + X.indices.nbytes)
+
+
+@pytest.mark.parametrize("n", [5, 200])
+def test_a_wild_inner_step_is_refused(rng, monkeypatch, n):
+    X, y = problem(rng, n, 10)
+    expected, solve = tw.lasso(X, y, 1.0), WorkingSet.solve
+
+    def wild_once(self, w, *arguments):
+        monkeypatch.setattr(WorkingSet, "solve", solve)
+        return w + 1e200, np.full(len(w), 1e200)
+
+    monkeypatch.setattr(WorkingSet, "solve", wild_once)
+    assert tw.lasso(X, y, 1.0).objective == pytest.approx(expected.objective, rel=1e-8)

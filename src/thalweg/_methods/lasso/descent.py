@@ -16,7 +16,8 @@ from .working_set import MIN_SPARE, WorkingSet
 
 # Continuation: far from its goal, the penalty falls by this factor in each iteration.
 CONTINUATION = 0.3
-# It is near its goal once no more columns want to move than this many times the working set.
+# It is near its goal once no more columns want to move than this many times the working set,
+# nor than there are rows. More would be dependent, and a long jump among those loses digits.
 NEAR_GOAL = 8
 # While more columns are sure to enter, the inner solve stops at this share of the worst violation.
 FORCING = 0.02
@@ -130,7 +131,7 @@ class LassoDescent:
         level = min(level, current.level) * CONTINUATION
         if level <= 1 or self.set.has_whole_gram:
             return 1.0
-        few = NEAR_GOAL * max(len(self.set.columns), MIN_SPARE)
+        few = min(NEAR_GOAL * max(len(self.set.columns), MIN_SPARE), self.design.max_rank)
         return level if np.count_nonzero(current.scores > 0) > few else 1.0
 
     def certify(self, penalty: Floats) -> Certificate:
@@ -201,7 +202,8 @@ class LassoDescent:
         squares = block.squares(residual)
         objective = squares / 2 + dot(np.where(w != 0, lam, 0), np.abs(w))
         # Large coefficients must gain more than their own rounding may lose.
-        objective += (EPS * max(dot(np.abs(w), block.reach) - size, 0)) ** 2 / 2
+        loss = EPS * max(dot(np.abs(w), block.reach) - size, 0)
+        objective += loss * loss / 2  # after a wild step, ** would raise where this is infinite
         allowance = self._noise * min(size, MAX_CANCELLATION * self.y_norm)
         if math.sqrt(objective) <= math.sqrt(current.objective) + allowance:
             self._move(w)
@@ -243,7 +245,7 @@ class LassoDescent:
 
 def gram_keeps_objective(noise: float, span: Any, squares: Any, tol: float) -> Any:
     """Whether squares that come from the Gram matrix are right, after terms of size `span`."""
-    return noise * span**2 <= min(ROUNDING_SHARE * tol, GRAM_ERROR) * squares / 4
+    return noise * span * span <= min(ROUNDING_SHARE * tol, GRAM_ERROR) * squares / 4
 
 
 def _slack(design: Design) -> Floats:
