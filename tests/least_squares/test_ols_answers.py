@@ -1,5 +1,7 @@
 """`ols` on each of its routes, against exact arithmetic and LAPACK."""
 
+import warnings
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,6 +10,7 @@ from numpy.testing import assert_allclose
 
 import thalweg as tw
 from thalweg._backends import memory
+from thalweg._methods.least_squares.sparse_ridge import Stakes
 from thalweg._problems import ols
 
 
@@ -169,6 +172,31 @@ def dummies(rng, n, levels):
 def no_room_to_factorise(monkeypatch):
     monkeypatch.setattr(memory, "ALWAYS_FITS", 0)
     monkeypatch.setattr(memory, "available_bytes", lambda: 60_000)
+
+
+def test_factorised_steps_do_not_run_off_along_null_vectors(monkeypatch, rng):
+    monkeypatch.setattr("thalweg._problems.ols._affordable", lambda *_: False)
+    monkeypatch.setattr(Stakes, "offer", lambda *_: np.inf)
+    for _ in range(8):
+        X, y = rng.normal(size=(170, 130)) * (rng.random((170, 130)) < 0.05), rng.normal(size=170)
+        X[:, 0] = 2.54 * X[:, 1]
+        fit = tw.ols(sp.csr_array(X), y)
+        assert fit.converged
+        assert_allclose(fit.coef, reference(X, y, False)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("noise", [1, 100])
+def test_matrix_free_takes_no_float32_rounding_for_a_feature(monkeypatch, rng, noise):
+    monkeypatch.setattr("thalweg._problems.ols._affordable", lambda *_: False)
+    X = rng.normal(size=(2000, 60)) * (rng.random((2000, 60)) < 0.01)
+    y = X @ rng.normal(size=60) + rng.normal(size=2000) * np.where(X[:, 0], noise, 1)
+    X = np.column_stack([X, 2.54 * X[:, 0]])
+    with warnings.catch_warnings(action="ignore", category=tw.ConvergenceWarning):
+        fit = tw.ols(sp.csr_array(X, dtype=np.float32), y)
+    assert fit.method.startswith("conjugate gradients")
+    assert_allclose(X @ fit.coef, X @ reference(X, y, False)[0], atol=1e-3)
+    assert np.abs(fit.coef).max() < 100
+    assert fit.objective == pytest.approx(np.sum((y - X @ fit.coef) ** 2) / 2, rel=1e-6)
 
 
 @pytest.mark.usefixtures("no_room_to_factorise")

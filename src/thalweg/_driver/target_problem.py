@@ -10,18 +10,14 @@ from .. import _kernels
 from .._inputs import Data
 from .._methods.least_squares.targets import Standing
 from .._methods.progress import Progress
-from .._methods.rounding import EPS, RESIDUAL_EPS
+from .._methods.rounding import EPS, EPS_FLOAT32, RESIDUAL_EPS
 from .._typing import Array, Floats
 from .convex import Point
 from .target_units import TargetUnits
 
-EPS_FLOAT32 = float(np.finfo(np.float32).eps)
-# The rank cutoff for float32 X: a combination this short is lost when its coefficients are rounded.
-CUTOFF_FLOAT32 = 2 * EPS_FLOAT32
-
 ROUNDING_LEFT_OUT = (
     "Some columns of X are dependent but for their float32 rounding. The fit treats them as "
-    "dependent, and the gap counts what fitting that rounding could gain; drop the redundant ones."
+    "dependent, though fitting that rounding would gain more than tol; drop the redundant ones."
 )
 
 
@@ -107,15 +103,18 @@ class TargetProblem(ABC):
         return self._coarse
 
     def _assess(self, W: Floats) -> Coarse:
-        """W against the solution's dual point, which belongs to the columns as they were given."""
+        """W against the solution, which belongs to the columns as they were given."""
         targets, U = self._units.targets, self._solution.duals()
-        R = targets.subtract(targets.Y, W)
-        objective, squares = targets.products(R, R) / 2, targets.products(R - U, R - U)
-        # P - D is half these squares. The dual point meets its constraints only to rounding.
-        rounding = EPS * targets.sizes(self._solution.W)
-        rounding *= np.sqrt(squares) + np.sqrt(targets.products(U, U))
-        sizes = targets.sizes(W)
-        whole = (np.sqrt(2 * objective) + EPS * sizes) ** 2 / 2
-        gap = np.minimum(self._standing.gap + squares / 2 + 2 * rounding, whole)
+        R, sizes = targets.subtract(targets.Y, W), targets.sizes(W)
+        objective = targets.products(R, R) / 2
+        if U is None:
+            gap, loss = self._standing.gap, objective - self._standing.objective
+        else:
+            # P - D is half these squares. The dual point meets its constraints only to rounding.
+            squares = targets.products(R - U, R - U)
+            rounding = EPS * targets.sizes(self._solution.W)
+            rounding *= np.sqrt(squares) + np.sqrt(targets.products(U, U))
+            whole = (np.sqrt(2 * objective) + EPS * sizes) ** 2 / 2
+            gap = loss = np.minimum(self._standing.gap + squares / 2 + 2 * rounding, whole)
         floor = RESIDUAL_EPS * EPS_FLOAT32 * sizes
-        return Coarse(W, R, Standing(objective, gap, gap <= self._tol * objective + floor**2 / 2))
+        return Coarse(W, R, Standing(objective, gap, loss <= self._tol * objective + floor**2 / 2))

@@ -11,13 +11,14 @@ from .._backends import memory
 from .._backends.matrices import Matrix
 from .._driver.convex import Call, solve_unpenalised
 from .._driver.monitor import DEFAULT_MAX_ITER, Callback
-from .._driver.target_problem import CUTOFF_FLOAT32, TargetProblem
+from .._driver.target_problem import TargetProblem
 from .._driver.target_units import target_count
 from .._methods.costs import BYTES_PER_GRAM_ENTRY, WORKING_SET_PASSES, gram_fits
 from .._methods.least_squares.cancellation import tamed
 from .._methods.least_squares.cone_descent import ConeDescent
 from .._methods.least_squares.cone_state import ConeState
 from .._methods.least_squares.targets import Standing
+from .._methods.rounding import CUTOFF_FLOAT32
 from .._results import Fit
 from .._typing import Floats
 

@@ -15,7 +15,7 @@ from .._backends.matrices import Matrix
 from .._backends.space import HOST
 from .._driver.convex import Call, Point, solve_unpenalised
 from .._driver.monitor import Callback
-from .._driver.target_problem import CUTOFF_FLOAT32, TargetProblem
+from .._driver.target_problem import TargetProblem
 from .._methods.costs import gram_fits
 from .._methods.design import Design
 from .._methods.least_squares.matrix_free import MatrixFree
@@ -29,6 +29,7 @@ from .._methods.least_squares.pseudoinverse import (
 )
 from .._methods.least_squares.refinement import Refinement
 from .._methods.least_squares.targets import Standing
+from .._methods.rounding import CUTOFF_FLOAT32
 from .._results import Fit
 from .._typing import Floats
 
@@ -166,9 +167,11 @@ class LeastSquares(TargetProblem):
         return self._solution.iterate()
 
     def _objection(self) -> str | None:
-        return NORM_IN_DOUBT if self._solution.norm_in_doubt else super()._objection()
+        return super()._objection() or (NORM_IN_DOUBT if self._solution.norm_in_doubt else None)
 
     def _coarse_coefficients(self) -> Floats | None:
+        if isinstance(self._solution, MatrixFree):
+            return self._solution.tamed(CUTOFF_FLOAT32)
         if self._root is None:
             return None
         design, units = self._as_stored(), self._units.columns

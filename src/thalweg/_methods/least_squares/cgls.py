@@ -13,7 +13,7 @@ from ..._backends.space import HOST
 from ..._typing import Array, Floats
 from ..costs import GRAM_BYTES
 from ..design import Design
-from ..rounding import SAFE_SQUARES
+from ..rounding import EPS, SAFE_SQUARES
 from .sparse_ridge import LEAST_RIDGE, SparseRidge, Stakes, Unaffordable
 from .targets import finest_cosine, rounding_floor
 
@@ -143,6 +143,11 @@ def cgls(
         if not design.noise**2 * dot(unit, unit) < direction.curvature < math.inf:
             break  # it changes the residual by nothing but rounding
         length = -_product(design, r, direction.r) / direction.curvature
+        # A factorisation magnifies the rounding of c along null vectors, and then so does a slope
+        # that is only rounding. Its own length, of 1, is safe.
+        if precondition.factor is not None and abs(length) > 1:
+            lost = abs(length) * direction.curvature <= EPS * math.sqrt(squares * dot(unit, unit))
+            length = 1.0 if lost else length
         w, r = w + length * direction.w, design.centred(r + length * direction.r)[0]
     yield Iterate(w, design.squares(design.subtract(y, w)), stationary=False, last=True)
 

@@ -1,5 +1,6 @@
 """Many right-hand sides of one design. Each is a row, so that it is contiguous."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ..._backends.matrices import weighted
 from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
 from ..design import Design
-from ..rounding import EPS, MAX_CANCELLATION, RESIDUAL_EPS
+from ..rounding import CUTOFF_FLOAT32, EPS, MAX_CANCELLATION, RESIDUAL_EPS
 
 
 class Standing(NamedTuple):
@@ -116,6 +117,8 @@ def finest_cosine(design: Design, tol: float) -> float:
     """Where a fit without a gap stops: the largest cosine between its residual and a column.
 
     A cosine c may hide a share (c / f)^2 of the objective, along a unit combination of length f.
-    Nothing shows how small f is, so c must be far under `tol`.
+    Nothing shows how small f is, so c must be far under `tol`. But the rounding of float32 columns
+    has a cosine with any residual by chance, and following that would give huge coefficients.
     """
-    return max(tol**2, design.noise)
+    X = design.matrix
+    return max(tol**2, design.noise, X.single * CUTOFF_FLOAT32 / math.sqrt(X.shape[0]))
