@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from cases import Recipe
 from exact_answers import check_dual
 from logistic_checks import table
+from verdicts import Verdict, solve
 
 import thalweg as tw
 from thalweg._methods.lasso.working_set import WorkingSet
@@ -54,3 +56,22 @@ def test_nnls_that_fits_most_rows_exactly_does_not_chase_rounding(monkeypatch):
     assert fit.converged
     check_dual(fit, X.toarray(), y)
     assert max(outcomes) < 2
+
+
+def test_the_ols_dual_is_feasible_for_a_column_that_is_a_small_difference_of_others(rng):
+    for _ in range(10):
+        A = np.round(16 * rng.normal(size=(30, 2))) / 16
+        X, y = np.c_[A[:, 0] + 8192, np.ones(30), A[:, 1], A[:, 0]], rng.normal(size=30)
+        fit = tw.ols(X, y)
+        assert (fit.converged, fit.rank) == (True, 3)
+        cosines = np.longdouble(fit.dual) @ X / np.linalg.norm(X, axis=0) / np.linalg.norm(fit.dual)
+        assert np.abs(cosines).max() < 100 * np.finfo(float).eps
+
+
+def test_the_ols_dual_is_feasible_after_a_long_move_to_the_least_norm():
+    traits = "ties", "dummies", "repeated rows", "little noise", "column units", "near duplicates"
+    seed = 41, 27, 83, *b"numpy"
+    case = Recipe("ols", (14, 6), traits, True, "wide", None, 0.0, (), False, seed).case()
+    fit = solve(case)
+    assert fit.converged
+    Verdict(case).check(fit)

@@ -18,6 +18,9 @@ class PathProblem(Problem, Protocol):
     def lam_max(self) -> float:
         """Go to the top of the path, and return its lam."""
 
+    def plan(self, lams: Floats) -> None:
+        """Learn the whole grid, before the start."""
+
 
 class QuantileProblem(Problem, Protocol):
     def set_quantile(self, quantile: float) -> None: ...
@@ -39,6 +42,7 @@ def solve_path(
         if lams is None:
             top = problem.lam_max()
             grid = top * grid if top else np.zeros(1)
+        problem.plan(grid)
         problem.start(call.start(data), float(grid.max()))
         for k in np.argsort(-grid, kind="stable").tolist():
             series.add(problem, float(grid[k]), grid, k)

@@ -1,10 +1,10 @@
 """The Lasso, for one lam or a path."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -34,6 +34,8 @@ DRAFT_PASSES = 8
 MAX_JOINT_COLUMNS = 128
 # Terms of X @ coef that exceed y by this factor would cost the objective too many digits.
 CANCELLATION = 1e4
+
+Kind = TypeVar("Kind", bound="ScaledLasso")
 
 
 def lasso(
@@ -155,10 +157,7 @@ def lasso_path(
     array([[2.  , 2.75],
            [0.  , 0.25]])
     """
-    lams = None if lams is None else _inputs.lams(lams)
-    grid = _inputs.lam_fractions(n_lams, lam_min_ratio) if lams is None else lams
-    kind = partial(ScaledLassoPath, grid=grid, relative=lams is None)
-    build = _builder(kind, fit_intercept, penalty_weights, positive)
+    build = _builder(ScaledLassoPath, fit_intercept, penalty_weights, positive)
     call = Call(X, y, sample_weight, tol, max_iter, init, callback, verbose)
     return solve_path("lasso_path", build, call, lams, n_lams, lam_min_ratio)
 
@@ -172,13 +171,13 @@ def lasso_lam_max(
     penalty_weights: Any = None,
     positive: bool = False,
 ) -> float:
-    build = _builder(ScaledLasso, fit_intercept, penalty_weights, positive)
+    build = _builder(ScaledLassoPath, fit_intercept, penalty_weights, positive)
     return solve_lam_max(build, Call(X, y, sample_weight))
 
 
 def _builder(
-    kind: Callable[..., "ScaledLasso"], fit_intercept: Any, penalty_weights: Any, positive: Any
-) -> partial["ScaledLasso"]:
+    kind: type[Kind], fit_intercept: Any, penalty_weights: Any, positive: Any
+) -> partial[Kind]:
     return partial(
         kind,
         fit_intercept=_inputs.flag("fit_intercept", fit_intercept),
@@ -210,7 +209,7 @@ class ScaledLasso:
         penalty_weights: Any,
         positive: bool,
     ) -> None:
-        self._data, self._positive, self._cold = data, positive, True
+        self._data, self._tol, self._positive, self._cold = data, tol, positive, True
         factors = _inputs.penalty_weights(penalty_weights, data)
         self._units = Units(data, centre=fit_intercept, with_gram=whole_gram_pays(data.X, solves))
         survey = self._units.survey
@@ -314,31 +313,18 @@ class ScaledLasso:
 class ScaledLassoPath(ScaledLasso):
     """Prepares for many lams: it solves them at once if X is narrow, or else drafts X."""
 
-    def __init__(
-        self,
-        data: _inputs.Data,
-        tol: float,
-        solves: int,
-        *,
-        grid: Floats,
-        relative: bool,
-        **options: Any,
-    ) -> None:
-        """The lams are `grid`, times the largest if it is `relative`."""
-        super().__init__(data, tol, solves, **options)
-        self._tol, self._grid, self._relative = tol, grid, relative
-        self._solved: dict[float, Point] = {}
-        self._point: Point | None = None
+    _solved: dict[float, Point]
+    _point: Point | None
 
-    def start(self, coef: Floats | None, lam: float) -> None:
+    def plan(self, lams: Floats) -> None:
+        self._solved = {}
         descent, design = self._descent, self._design
         narrow = descent.set.has_whole_gram and len(design.norms) <= MAX_JOINT_COLUMNS
         unrounded = not self._data.X.single and HOST.all(self._units.coef == 1)
         if narrow and unrounded and not HOST.any(self._free):
-            self._solve_all(np.sort(self._grid * (lam if self._relative else 1))[::-1])
-        elif not descent.set.has_whole_gram and len(self._grid) >= DRAFT_PASSES:
+            self._solve_all(np.sort(lams)[::-1])
+        elif not descent.set.has_whole_gram and len(lams) >= DRAFT_PASSES:
             descent.draft = design.matrix.draft(design.weights)
-        super().start(coef, lam)
 
     def _solve_all(self, lams: Floats) -> None:
         design, units = self._design, self._units

@@ -305,6 +305,9 @@ class ScaledLogistic:
         tops = pull[real] * self._units.columns[real] / self._factors[real]
         return float(np.max(tops, initial=0.0)) * self._units.weight
 
+    def plan(self, lams: Floats) -> None:
+        """Each solve starts from the last ones, and needs no other preparation."""
+
     def start(self, coef: Floats | None, lam: float) -> None:
         if lam > 0:
             self._fit_free()

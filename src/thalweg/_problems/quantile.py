@@ -216,6 +216,9 @@ class ScaledQuantile:
             self._null = self._search.best
         return top
 
+    def plan(self, lams: Floats) -> None:
+        """Each solve starts from the last ones, and needs no other preparation."""
+
     def start(self, coef: Floats | None, lam: float) -> None:
         if coef is not None:
             coef = np.where(self._held, 0, coef / self._units.coef)

@@ -13,6 +13,7 @@ import numpy as np
 from ... import _kernels
 from ..._backends.matrices import as_matrix, weighted
 from ..._backends.space import HOST
+from ..._kernels.threads import serial_blas
 from ..._typing import Array, Floats, Indices
 from ..design import Design
 from ..rounding import EPS
@@ -31,6 +32,9 @@ STEP_ERROR = 1e-3
 MAX_GROWTH = 10
 # A row that is a larger multiple of others than this is left to QR: its null vector is too skewed.
 MAX_ROW_MULTIPLE = 1e3
+# A null vector this long, with a 1 for its dependent column, magnifies the rounding of the other
+# correlations in that column's. Its own then takes part in the step too.
+MAX_SKEW = 32
 # On pivots above this, a step for a correlation of eps is no longer than the residual.
 STRONG_PIVOT = EPS**0.5
 # Null vectors are checked in groups whose products hold at most this share of X, or this many.
@@ -95,6 +99,7 @@ class ColumnCholesky(Pseudoinverse):
         self._factor, condition = _factorise(gram)
         self.rank = self._factor.rank
         self.contraction, self.error = design.noise * condition**2, EPS * condition
+        self._balance: tuple[Floats, Floats] | None = None
         if self.rank < len(gram):
             self._check_dependence(design, gram, units, condition)
 
@@ -115,11 +120,25 @@ class ColumnCholesky(Pseudoinverse):
             table = -(V[:, basis] * norms[basis]).T / norms[dependent]
             build = partial(NullSpace, basis, dependent, table)
             self._set_null_space(build, design, units, rank_cutoff(design), condition)
+            if HOST.any(skewed := _lengths(V * norms) > MAX_SKEW):
+                with serial_blas():
+                    Q = np.linalg.qr((V[skewed] * norms).T)[0].T
+                self._balance = Q / np.where(norms > 0, norms, 1), Q * norms
 
     def step(self, R: Array, C: Floats) -> tuple[Floats, Floats]:
-        half = self._factor.forward(C)
+        half = self._factor.forward(self._balanced(C))
         D = self._factor.backward(half)
         return self._least_norm(D), _lengths(half)
+
+    def short_step(self, R: Array, C: Floats) -> Floats:
+        return self._factor.solve(self._balanced(C))
+
+    def _balanced(self, C: Floats) -> Floats:
+        """Without the part along the long null vectors, which exact correlations do not have."""
+        if self._balance is None:
+            return C
+        measure, remove = self._balance
+        return C - np.einsum("ti,ij->tj", np.einsum("tj,ij->ti", C, measure), remove)
 
 
 class RowCholesky(Pseudoinverse):

@@ -81,7 +81,10 @@ class Refinement:
     def _polished(self, U: Array) -> Array:
         """U without the rounding that the step D has left in its correlations, if D was long."""
         targets, inverse = self._targets, self._inverse
-        if not HOST.any(inverse.error * self._lengths > EPS * np.sqrt(2 * self._after)):
+        # A move along a null vector adds to the terms of a step, but not to its length.
+        terms = HOST.dots(np.abs(self._D), targets.design.reach)
+        rounding = np.maximum(inverse.error * self._lengths, EPS * terms)
+        if not HOST.any(rounding > EPS * np.sqrt(2 * self._after)):
             return U
         for _ in range(POLISHING_STEPS):
             if self._are_orthogonal(C := targets.correlate(U), targets.products(U, U)):
@@ -91,4 +94,4 @@ class Refinement:
 
     def _are_orthogonal(self, C: Floats, squares: Floats) -> bool:
         design = self._targets.design
-        return _kernels.standing.are_orthogonal(C, design.reach, squares, design.noise)
+        return _kernels.standing.are_orthogonal(C, design.norms, squares, design.noise)
