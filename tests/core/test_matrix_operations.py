@@ -1,5 +1,6 @@
 """Each backend's operations, at each CPU level, against NumPy's products of a dense copy."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -139,3 +140,15 @@ def test_a_draft_is_within_its_error(level, rng, monkeypatch, shape, order):
             bound = draft.error * np.sqrt(s @ Z**2) * np.sqrt(s @ r**2)
             assert (np.abs(draft.rmatvec(r) - Z.T @ (s * r)) <= bound).all()
     assert draft.error < 1e-3
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_rows_of_a_few_columns_do_not_copy_the_others(rng, order):
+    X = np.array(rng.normal(size=(100, 2000)), order=order)
+    part = as_matrix("X", X, HOST).take(np.array([7, 3]))
+    tracemalloc.start()
+    rows = part.rows(0, 100)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    np.testing.assert_array_equal(rows, X[:, [7, 3]])
+    assert peak < X.nbytes / 20

@@ -65,8 +65,11 @@ class ArrayApiMatrix(Matrix):
         columns = None if self._columns is None else self.space.asarray(self._columns)
         for start, stop in ranges or self.row_ranges():
             block = self._X[start:stop, :]
-            block = block if columns is None else xp.take(block, columns, axis=1)
+            block = block if columns is None else self._picked(block, columns)
             yield slice(start, stop), xp.astype(block, xp.float64, copy=False) - shift
+
+    def _picked(self, block: Array, columns: Array) -> Array:
+        return self.space.xp.take(block, columns, axis=1)
 
     def matvec(self, w: Floats) -> Array:
         vector = self.space.asarray(w)

@@ -50,6 +50,10 @@ class NumpyMatrix(ArrayApiMatrix):
             X = self._X.T[self._columns[:, None], rows].T
         return type(self)(X, self.space, None, self.shift)
 
+    def _picked(self, block: Array, columns: Indices) -> Array:
+        # `take` would first put the whole block in C order.
+        return block.take(columns, axis=1) if block.flags.c_contiguous else block[:, columns]
+
     def rough_centre(self) -> Floats:
         return _kernels.centring.rough_centre(self._X, self._columns, self.shift)
 

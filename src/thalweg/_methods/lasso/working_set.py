@@ -50,6 +50,7 @@ class WorkingSet:
         # The steps of `strengthen`: a Gram matrix at any price, turns with CG, and QR.
         self._insist = self._alternate = self._use_root = False
         self._polish = False  # whether it is CG's turn
+        self._filled = False  # whether the set is from `fill`, and has had no solve
         self.columns: Indices = np.arange(0 if gram is None else len(gram))
         self.block = design
         if gram is not None:
@@ -95,9 +96,12 @@ class WorkingSet:
 
         Returns whether some had to be left out.
         """
+        filled, self._filled = self._filled, False
         if not self.lacks(scores):
             return False
         wanted = int(np.count_nonzero(scores > 0))
+        if filled:
+            return wanted > len(self.columns)
         support = int(np.count_nonzero(scores[self.columns] == np.inf))
         # Near misses fill the spare places, as they are the next to enter.
         spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
@@ -105,6 +109,13 @@ class WorkingSet:
             spare = max(spare, min((wanted - support) / 2, SATURATED_GROWTH * support))
         self.assign(scores, support + int(max(spare, MIN_SPARE, self._cheap_size() - support)))
         return wanted > len(self.columns)
+
+    def fill(self, scores: Floats) -> None:
+        """Start with as many columns as have a cheap Gram matrix. The next `choose` keeps them."""
+        X = self.design.matrix
+        size = min(X.shape[1] * (CHEAP_PASSES / X.gram_passes) ** 0.5, X.shape[0] / 2)
+        self.assign(scores, max(MIN_SPARE, int(size)))
+        self._filled = True
 
     def _cheap_size(self) -> float:
         """How many columns like the present ones have a Gram matrix that costs little."""

@@ -19,8 +19,6 @@ from .targets import Standing, finest_cosine
 # Working sets end within a few iterations once the support no longer grows by this factor. More
 # mean collinear columns, of which each set holds only a cluster of neighbours.
 MIN_GROWTH, MAX_IDLE = 1.25, 6
-# The Gram matrix of the first working set may cost this many passes over X.
-FIRST_SET_PASSES = 2
 # The interior-point method may take over after this many steps of conjugate gradients, once one of
 # its factorisations costs no more than this share of them.
 FIRST_TRY, STAKE = 900, 1 / 2
@@ -127,14 +125,8 @@ class ConeSets:
             descent.start_from(w.copy(), penalty)
         elif survey.gram is None and len(penalty):
             scores = np.where(norms > 0, descent.correlation / norms, -np.inf)
-            descent.set.assign(scores, self._first_size())
+            descent.set.fill(scores)  # without a penalty, supports are large
         return descent
-
-    def _first_size(self) -> int:
-        """Without a penalty supports are large, and a large first set saves iterations."""
-        X = self._design.matrix
-        affordable = X.shape[1] * math.sqrt(FIRST_SET_PASSES / X.gram_passes)
-        return max(1, int(min(affordable, X.shape[0] / 2)))
 
     def _record(self, t: int, trial: Trial) -> None:
         """Add to a trial's gap what cancelling columns may gain."""
