@@ -9,11 +9,10 @@ from .._backends.convert import is_single, real_array
 from .._backends.space import HOST, Space
 from .._backends.stacks import Stack, as_stack
 from .._kernels.threads import serial_blas
-from .._methods.rounding import EPS, power_of_two
+from .._methods.rounding import EPS, EPS_FLOAT32, power_of_two
 from .._methods.separation.whitening import (
     EIGENVALUE_ERROR,
     EMPTY,
-    EPS32,
     Basis,
     holds_float32,
     principal_basis,
@@ -21,7 +20,7 @@ from .._methods.separation.whitening import (
 from .._typing import Floats, Mask
 
 # The mean asymmetry that is put down to rounding, for a unit diagonal. Sums in float32 reach it.
-ASYMMETRY = 8 * EPS32
+ASYMMETRY = 8 * EPS_FLOAT32
 # The variance of a stuck channel is the square of a rounding error. It is told from a channel in
 # tiny units by being under this share of the largest, and also correlated with no other.
 STUCK_VARIANCE, STUCK_CORRELATION = (1e6 * EPS) ** 2, 1e-10
@@ -111,7 +110,7 @@ class Covariances:
         asymmetry = self._stack.asymmetry(inverse) * self._factors
         self._require(asymmetry <= ASYMMETRY * d, "it is not symmetric")
         # Entries that each have the error eps move an eigenvalue by about eps * sqrt(d).
-        noise = EPS32 * d**0.5 if self.single or self._once_single() else 0.0
+        noise = EPS_FLOAT32 * d**0.5 if self.single or self._once_single() else 0.0
         basis = principal_basis(correlation, scale, np.full(d, max(2 * noise, EMPTY**2)))
         self._require(np.full(n, len(basis.variances) > 0), "it is not positive definite")
         noise = noise / 2 + EIGENVALUE_ERROR * basis.variances[0]

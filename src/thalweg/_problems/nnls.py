@@ -24,7 +24,7 @@ from .._typing import Floats
 
 # The Python around a solve by working sets takes as long as reading this many entries of X,
 # and storing an entry of the Gram matrix as long as reading this many.
-OVERHEAD_ENTRIES, READS_PER_GRAM_ENTRY = 2e6, 4
+SOLVE_OVERHEAD_ENTRIES, READS_PER_GRAM_ENTRY = 2e6, 4
 
 
 def nnls(
@@ -104,7 +104,7 @@ def _gram_pays(X: Matrix, k: int) -> bool:
     n, p = X.shape
     price = X.gram_passes * X.entries + READS_PER_GRAM_ENTRY * p * p
     modest = gram_fits(p, max(X.nbytes, 8 * k * (n + p)))
-    cheap = price <= k * (WORKING_SET_PASSES * X.entries + OVERHEAD_ENTRIES)
+    cheap = price <= k * (WORKING_SET_PASSES * X.entries + SOLVE_OVERHEAD_ENTRIES)
     return p > 0 and cheap and modest and memory.fits(BYTES_PER_GRAM_ENTRY * p * p)
 
 

@@ -8,12 +8,11 @@ from ..._backends.matrices import Matrix
 from ..._kernels.threads import serial_blas
 from ..._typing import Floats
 from ..design import survey
-from ..rounding import EPS
+from ..rounding import EPS, EPS_FLOAT32
 
-EPS32 = float(np.finfo(np.float32).eps)
 # A standardised direction is empty if its deviation is under this: what a few float32
 # operations leave behind, such as re-referencing and then storing a recording.
-EMPTY = 8 * EPS32
+EMPTY = 8 * EPS_FLOAT32
 # The eigenvalues of a computed correlation matrix are uncertain by this share of the largest.
 EIGENVALUE_ERROR = 16 * EPS
 # Rounding grows with a channel's offset. Data that has been rescaled since it was in float32
@@ -96,7 +95,7 @@ def survey_channels(samples: Matrix, single: bool) -> tuple[Floats, Basis, float
     single = single or holds_float32(rows)
     offset = np.abs(mean) / deviation
     rounding = np.maximum(
-        EPS32 * (offset if single else np.minimum(offset, PRESUMED_OFFSET)), EPS * offset
+        EPS_FLOAT32 * (offset if single else np.minimum(offset, PRESUMED_OFFSET)), EPS * offset
     )
     scale = np.where(rounding < 1, deviation * units, 0)  # otherwise constant, up to rounding
     correlation = found.gram / design.norms / design.norms[:, None]
