@@ -1,1 +1,0 @@
-"""array-api-compat imports this."""
