@@ -1,22 +1,16 @@
-"""These tests run on a GPU if there is one, and otherwise on the stand-in for CuPy."""
+"""These tests need a GPU, or the mock of one: `python -m pytest -p tests.gpu.mock_cuda`."""
 
-import sys
 from importlib import import_module
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 
 @pytest.fixture(scope="session")
 def cupy():
-    if not (find_spec("cupy") and import_module("cupy").cuda.is_available()):
-        if sys.platform != "linux":
-            pytest.skip("the stand-in for CuPy needs Linux")
-        for name in [name for name in sys.modules if name.split(".")[0] in ("cupy", "cupyx")]:
-            del sys.modules[name]
-        sys.path.insert(0, str(Path(__file__).with_name("stand_in")))
-    return import_module("cupy")
+    module = pytest.importorskip("cupy")
+    if not module.cuda.is_available():
+        pytest.skip("CuPy finds no GPU")
+    return module
 
 
 @pytest.fixture
@@ -30,7 +24,13 @@ def small_grids(cupy, monkeypatch):
     for name, value in {
         "_kernels.cuda.launch.MAX_THREADS": 768,
         "_kernels.cuda.launch.CHUNK_TERMS": 5,
+        "_kernels.cuda.launch.FEW_PARTIALS": 40,
+        "_kernels.cuda.products.MIN_HEIGHT": 150,
         "_kernels.cuda.sparse.PIECE": 16,
+        "_backends.signals.CUDA_DRAFT_BLOCK": 3000,
+        "_backends.matrices.cupy_dense.FUSED_BY_ROWS": 30,
+        "_backends.matrices.cupy_dense.FUSED_BY_COLUMNS": 5,
+        "_backends.matrices.cupy_dense.MIN_DEVICE_LENGTH": 0,
         "_backends.matrices.cupy_dense.MIN_BLOCK": 1000,
     }.items():
         monkeypatch.setattr(f"thalweg.{name}", value)

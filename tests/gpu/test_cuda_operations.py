@@ -19,7 +19,7 @@ from thalweg._backends.stacks import as_stack
 
 close = partial(assert_allclose, rtol=1e-11, atol=1e-10)
 # On both sides of a warp, of a block, and of each choice of lanes.
-SHAPES = [(1, 1), (5, 290), (67, 35), (1100, 3)]
+SHAPES = [(1, 1), (5, 290), (67, 35), (300, 13), (1100, 3)]
 
 
 def matrix_of(X):
@@ -41,10 +41,13 @@ def check_operations(matrix, X, rng):
         close(matrix.rmatmat(move(R)), R @ X)
     for s in (None, rng.random(n) * (rng.random(n) < 0.8)):
         weights, heavy = (None, X) if s is None else (move(s), s[:, None] * X)
-        close(matrix.moments(move(r), weights)[:3], [r @ heavy, heavy.sum(0), (heavy * X).sum(0)])
+        moments = [r @ heavy, heavy.sum(0), (heavy * X).sum(0)]
+        close(matrix.moments(move(r), weights)[:3], moments)
+        close(matrix.normal(w, weights), heavy.T @ (X @ w))
+        close(matrix.normal(move(w), weights).get(), heavy.T @ (X @ w))
         close(matrix.gram(weights, p // 3), heavy[:, p // 3 :].T @ X)
         fused = matrix.moments_with_gram(move(r), weights)
-        assert_array_equal(fused[:3], matrix.moments(move(r), weights)[:3])
+        close(fused[:3], moments)
         close(fused.gram, heavy.T @ X)
     root = matrix.root(weights, None)
     close(root.T @ root, heavy.T @ X)
@@ -107,6 +110,17 @@ def test_repeated_and_unsorted_entries(cupy, sparse, rng, format, dtype):
     assert_array_equal(moved.indices.get(), parts[1])
 
 
+@pytest.mark.parametrize("name", ["ols", "lasso", "huber_l2"])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_sparse_columns_in_extreme_units(cupy, sparse, rng, name, unit):
+    X = rng.normal(size=(80, 3)) * (rng.random((80, 3)) < 0.5)
+    y, units = X @ [1.0, -2.0, 3.0] + rng.normal(size=80) / 10, np.array([1, unit, 1])
+    solver = partial(getattr(tw, name), **({} if name == "ols" else {"lam": 0.0}))
+    fit = solver(sparse.csr_matrix(sp.csr_matrix(X * units)), cupy.asarray(y))
+    assert fit.converged
+    assert_allclose(fit.coef.get() * units, solver(X, y).coef, rtol=1e-4)
+
+
 def test_diagonal_format(cupy, sparse, rng):
     data, offsets = rng.normal(size=(2, 5)), np.array([0, -2], np.int32)
     moved = sparse.dia_matrix((cupy.asarray(data), cupy.asarray(offsets)), shape=(7, 5))
@@ -154,6 +168,18 @@ def test_row_sums(cupy, grids, rng):
         close(sums.get(), view(A).sum(axis=1, keepdims=True))
 
 
+@pytest.mark.parametrize("n", [0, 1, 1025, 7001])
+def test_sums_and_counts(cupy, rng, n):
+    a, b = rng.normal(size=(2, 2 * n))
+    A, B = cupy.asarray(a)[::2], cupy.asarray(b)[::2]
+    a, b, space = a[::2], b[::2], common_space(A=A)
+    xp, masks = space.xp, [A > 0, A > 9, A < 9, A * (B > 0)]
+    tests = [(test, mask) for mask in masks for test in (xp.count_nonzero, xp.any, xp.all)]
+    expected = [test(mask.get()) for mask in masks for test in (np.count_nonzero, np.any, np.all)]
+    found = space.together((space.dot, A, B), (space.sum, A), *tests)
+    close(found, [a @ b, a.sum(), *expected])
+
+
 def both(cupy, work):
     """`work(space)` in the generic code on the host, and in CUDA."""
     with tw.use_backend("array_api"):
@@ -188,15 +214,18 @@ def test_row_passes(cupy, grids, rng, n, weighted):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_ica_passes(cupy, grids, rng, dtype):
-    X, W = rng.laplace(size=(7, 1500)).astype(dtype), rng.normal(size=(5, 7)) / 2
+@pytest.mark.parametrize("k", [5, 12, 70])
+def test_ica_passes(cupy, grids, rng, k, dtype):
+    X = rng.laplace(size=(k + 2, 1500)).astype(dtype)
+    W = rng.normal(size=(k, k + 2)) / (k - 1) ** 0.5
 
     def signals(space):
-        return as_signals(as_samples(space.asarray(X), space), np.arange(7) / 10)
+        return as_signals(as_samples(space.asarray(X), space), np.arange(k + 2) % 7 / 10)
 
     def draft(space):
-        (passes := signals(space)).make_draft(W, False)
-        return [*passes.draft_scores(W[:, :5], 1, True), *passes.draft_scores(W[:3, :5], 1, True)]
+        covariance = (passes := signals(space)).make_draft(W, True)
+        whole, part = (passes.draft_scores(V, 1, True) for V in (W[:, :k], W[:3, :k]))
+        return [covariance, *whole, *part]
 
     for found, expected in both(cupy, lambda space: signals(space).scores(W, True)):
         close(found, expected)

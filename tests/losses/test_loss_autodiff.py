@@ -1,12 +1,15 @@
 """The losses under JAX's transformations and PyTorch's autograd."""
 
 from functools import partial
+from importlib.util import find_spec
 from math import inf, nan
 
 import numpy as np
 import pytest
 from loss_cases import ALL, assert_close, loss, sample, twin
 from numpy.testing import assert_allclose, assert_array_equal
+
+import thalweg as tw
 
 
 @pytest.fixture(params=["jax", "torch"])
@@ -137,3 +140,77 @@ def test_no_value_is_read(rng, name):
     torch = pytest.importorskip("torch")
     arrays = [torch.tensor(array, device="meta") for array in sample(name, rng, (3, 2))]
     assert all(result.is_meta for result in twin(name)(*arrays, w=[1, 0, 2]))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def tensor(request):
+    """A function that makes a tensor where the kernels can reach it."""
+    torch = pytest.importorskip("torch")
+    if request.param == "cuda" and not (torch.cuda.is_available() and find_spec("cupy")):
+        pytest.skip("needs a GPU and CuPy")
+    return partial(torch.tensor, device=request.param)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ALL)
+def test_torch_reaches_the_kernels(tensor, rng, name, dtype, reduction):
+    torch, saved = pytest.importorskip("torch"), []
+    arrays = [*sample(name, rng, (3, 40), dtype), np.array([1, 0, 2], dtype)]
+    with tw.use_backend("array_api"):
+        expected = twin(name)(*arrays, reduction=reduction)
+    tensors = [tensor(array, requires_grad=i == 1) for i, array in enumerate(arrays)]
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        value = loss(name)(*tensors, reduction=reduction)
+    assert sum(t.nbytes for t in saved) <= sum(array.nbytes for array in arrays)
+    upstream = np.asarray(rng.uniform(1, 2, value.shape), dtype)
+    value.backward(tensor(upstream))
+    assert_close(value.numpy(force=True), expected[0], dtype)
+    assert_close(tensors[1].grad.numpy(force=True), upstream * expected[1], dtype, cancels=True)
+    with torch.no_grad():
+        both = twin(name)(*tensors, reduction=reduction)
+    for found, wanted in zip(both, expected, strict=True):
+        assert_close(found.numpy(force=True), wanted, dtype, cancels=True)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize("shape", [(3, 2), (1, 2), ()], ids=str)
+@pytest.mark.parametrize("name", ALL)
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torch_derivatives_against_differences(tensor, rng, name, shape, reduction):
+    torch, (y, *_) = pytest.importorskip("torch"), sample(name, rng, (3, 2))
+    p, *others = map(tensor, sample(name, rng, shape)[1:])
+    function = partial(loss(name), tensor(y), reduction=reduction)
+    arguments = lambda p: function(p, *others), p.requires_grad_()
+    assert torch.autograd.gradcheck(*arguments, check_forward_ad=True, check_batched_grad=True)
+    assert torch.autograd.gradgradcheck(*arguments)
+
+
+def test_torch_autocast_and_changes_in_place(tensor):
+    torch = pytest.importorskip("torch")
+    weight, y = tensor([[2.0]], requires_grad=True), tensor([[1.0], [1.0]])
+    with torch.autocast(y.device.type, torch.bfloat16):
+        value = tw.losses.mse(y, tensor([[1.0], [3.0]]) @ weight)
+    value *= 2
+    value.backward()
+    assert (value.dtype, value.item(), weight.grad.item()) == (torch.float32, 13, 16)
+    value = tw.losses.mse(y, weight)
+    y += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        value.backward()
+
+
+def test_torch_outside_the_domain_is_nan(tensor):
+    z = tensor([0.5, 0.5], requires_grad=True)
+    (value := tw.losses.logloss_sign(tensor([1.0, 0.0]), z)).backward()
+    assert value.isnan()
+    assert z.grad.isnan().tolist() == [False, True]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_torch_compile_sees_the_formula(tensor):
+    compiled = pytest.importorskip("torch").compile(tw.losses.mse, backend="aot_eager")
+    for size in (1.0, 3.0):
+        p = tensor([size, size], requires_grad=True)
+        (value := compiled(tensor([0.0, 0.0]), p)).backward()
+        assert (value.item(), p.grad.tolist()) == (size**2 / 2, [size / 2] * 2)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .._typing import Array
 from . import frames
 from .dispatch import blocks, is_dask, is_sparse, space_of
+from .dlpack import ViewedSpace
 from .space import Space
 
 
@@ -39,6 +40,8 @@ def real_array(name: str, value: Any, space: Space) -> Array:
             value = value.astype(np.float32)
     if home.xp.isdtype(value.dtype, "complex floating"):
         raise TypeError(f"{name} must be real, but its dtype is {value.dtype}")
+    if space.cuda and isinstance(home, ViewedSpace):
+        return home.view(value)
     return home.to_host(value) if space.is_numpy else value
 
 

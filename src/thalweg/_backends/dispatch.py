@@ -7,7 +7,8 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from .space import HOST, Space
+from .dlpack import ViewedSpace, can_view
+from .space import HOST, Space, generic_forced
 
 _DLPACK_HOSTS = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
 
@@ -30,6 +31,12 @@ def blocks() -> Any:
     return import_module(f"{__package__}.blocks")
 
 
+def _kind_of_space(array: Any, device: Any) -> type[Space]:
+    if compat.is_cupy_array(array) and not generic_forced.get():
+        return import_module(f"{__package__}.cuda_space").CudaSpace
+    return ViewedSpace if can_view(array, device) else Space
+
+
 def space_of(value: Any) -> Space | None:
     """Where an array lives, or None for what adapts to any space, such as a list or a scalar."""
     if isinstance(value, np.ndarray):
@@ -45,12 +52,13 @@ def space_of(value: Any) -> Space | None:
     if compat.is_array_api_obj(value):
         device = compat.device(value)
         sharded = hasattr(device, "device_set")  # JAX places what is combined with such an array
-        return Space(compat.array_namespace(value), None if sharded else device)
+        kind = _kind_of_space(value, device)
+        return kind(compat.array_namespace(value), None if sharded else device)
     return HOST if hasattr(value, "__array__") else None
 
 
 def solver_space(space: Space, **arguments: Any) -> Space:
-    """Where a solver computes: PyTorch's and JAX's CPU arrays are viewed as NumPy arrays."""
+    """Where a solver computes: PyTorch's and JAX's arrays are viewed as NumPy's or CuPy's."""
     if space.is_numpy:
         return space
     if space.library == "dask":
@@ -66,6 +74,8 @@ def solver_space(space: Space, **arguments: Any) -> Space:
                 raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse matrix")
         if array.__dlpack_device__()[0] in _DLPACK_HOSTS:
             return HOST
+        if isinstance(space, ViewedSpace):
+            return space.viewer
     if "float64" not in space.xp.__array_namespace_info__().dtypes(device=space.device):
         raise TypeError(f"a gap needs float64, which {space} does not have; move X to the CPU")
     return space

@@ -20,6 +20,8 @@ from .space import Space
 # The generic code holds about eight float64 temporaries of a block: with this many blocks, that
 # is half of a float32 recording.
 BLOCKS = 32
+# A GPU forms this many float32 sources at once, 256 MB, so that it outlasts their launches.
+CUDA_DRAFT_BLOCK = 2**26
 
 
 class Scores(NamedTuple):
@@ -113,18 +115,40 @@ class CompiledSignals(Signals):
 
 
 class CudaSignals(Signals):
-    """The products go to cuBLAS, and one kernel does all that lies between them."""
+    """cuBLAS forms the sources, and one kernel takes all the sums from them."""
 
     name = "CUDA dense"
+
+    def make_draft(self, whitener: Floats, with_covariance: bool) -> Floats | None:
+        start, total, kernels = 0, 0.0, self._space.kernels
+        self._draft = self._space.xp.empty((self.count, len(whitener)), dtype=np.float32)
+        self._subsample, zeros = (1, self._draft), self._space.asarray(np.zeros(len(whitener)))
+        for Y in self._sources(whitener):
+            self._draft[start : (start := start + len(Y))] = Y
+            if with_covariance:
+                total = total + kernels.dense.View(Y, None, zeros).moments_and_gram(None, None)
+        return self._space.to_host(total)[3:] / self.count if with_covariance else None
+
+    def draft_scores(self, W: Floats, stride: int, pairwise: bool) -> Scores:
+        right = self._space.asarray(np.ascontiguousarray(W.T, dtype=np.float32))
+        if stride != self._subsample[0]:  # cuBLAS would be given a new copy in each pass
+            self._subsample = stride, self._space.contiguous(self._draft[::stride])
+        draft, height = self._subsample[1], max(1, CUDA_DRAFT_BLOCK // len(right))
+        starts = range(0, len(draft), height)
+        return self._reduce((draft[i : i + height] @ right for i in starts), pairwise)
 
     def _blocks(self) -> Iterator[Array]:
         return (self._samples.rows(*rows) for rows in self._samples.row_ranges())
 
     def _reduce(self, blocks: Iterator[Array], pairwise: bool) -> Scores:
-        total, count = 0.0, 0
+        total, count = None, 0
         for Y in blocks:
-            total, count = total + self._space.kernels.ica.scores(Y, pairwise), count + len(Y)
-        return _means(self._space.to_host(total), count)
+            sums = self._space.kernels.ica.scores(Y, pairwise)
+            total, count = sums if total is None else total + sums, count + len(Y)
+        sums = self._space.to_host(total)
+        # The diagonal's terms all have one sign, so a long sum of them in float32 loses digits.
+        np.fill_diagonal(sums[4 : 4 + sums.shape[1]], sums[3])
+        return _means(np.delete(sums, 3, axis=0), count)
 
 
 def as_samples(X: Array, space: Space) -> Matrix:

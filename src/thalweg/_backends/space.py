@@ -5,7 +5,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from importlib import import_module
 from operator import mul
 from typing import Any, ClassVar, Literal
 
@@ -47,12 +46,14 @@ class Space:
     device: Any
     #: Whether arrays of rows are lazy and split among workers, as `blocks` provides.
     blocked: ClassVar[bool] = False
+    #: Whether the CUDA kernels serve these arrays, as `cuda_space` provides.
+    cuda: ClassVar[bool] = False
 
     def __str__(self) -> str:
         placed = not self.is_numpy and self.device is not None
         return f"{self.library} on {self.device}" if placed else self.library
 
-    @property
+    @cached_property
     def library(self) -> str:
         return self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
 
@@ -66,16 +67,9 @@ class Space:
         return self.xp is np and not generic_forced.get()
 
     @property
-    def cuda(self) -> bool:
-        """Whether the CUDA kernels serve these arrays."""
-        return self.xp is not np and self.library == "cupy" and not generic_forced.get()
-
-    @property
     def kernels(self) -> Any:
         """The package of kernels that serves these arrays, or None."""
-        if self.compiled:
-            return _kernels
-        return import_module(f"{_kernels.__name__}.cuda") if self.cuda else None
+        return _kernels if self.compiled else None
 
     def activate(self) -> AbstractContextManager[Any]:
         """A context for all work on these arrays: CuPy computes on the current device."""
@@ -109,9 +103,14 @@ class Space:
         """A function that returns the result of a reduction, such as `dot` or a matrix's `gram`.
 
         On a cluster, all that have been asked for share one pass and one trip to the scheduler.
-        On a device, those that give one number share one wait, and come as floats.
+        On a device, they share one wait, and single numbers come as floats.
         """
         xp = self.xp
+        if xp is not np and (deferred := getattr(operation, "deferred", None)):
+            owner = getattr(operation, "__self__", None)
+            return (
+                deferred(*args, **options) if owner is None else deferred(owner, *args, **options)
+            )
         if not (xp is np or self.blocked or options):
             if operation in (self.dot, self.sum):
                 return self._pending.add(xp.sum(reduce(mul, args)))
@@ -165,16 +164,12 @@ class Space:
         """The sum of each row of a float64 matrix, as a column that stays here."""
         if self.xp is np:
             return _kernels.reductions.row_totals(A)[:, None]
-        if self.cuda:  # as in `dots`
-            return self.kernels.vectors.dots(A, self.asarray(1.0))[:, None]
         return self.xp.sum(A, axis=1, keepdims=True)
 
     def dots(self, A: Array, B: Array) -> NDArray[np.float64]:
         """On the host: each row of A times the same row of B, or times the vector B."""
         if self.xp is np:
             return _kernels.reductions.dots(A, B)
-        if self.cuda:  # CuPy would give each row one block of threads, however long it is
-            return self.kernels.vectors.dots(A, B).get()
         return self.to_host(self.xp.sum(A * B, axis=-1))
 
 

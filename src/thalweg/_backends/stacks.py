@@ -28,16 +28,16 @@ class Stack:
     name = "array API"
 
     def __init__(self, C: Array, space: Space) -> None:
-        self._C, self._space = C, space
+        self._C, self.space = C, space
         self.count, self.size = C.shape[:2]
 
     def take(self, matrices: Indices) -> Self:
-        chosen = self._space.xp.take(self._C, self._space.asarray(matrices), axis=0)
-        return type(self)(chosen, self._space)
+        chosen = self.space.xp.take(self._C, self.space.asarray(matrices), axis=0)
+        return type(self)(chosen, self.space)
 
     def flattened(self, width: int) -> Matrix:
         """The same entries, in rows of this length."""
-        return as_matrix("C", self._space.xp.reshape(self._C, (-1, width)), self._space)
+        return as_matrix("C", self.space.xp.reshape(self._C, (-1, width)), self.space)
 
     def first_nonfinite(self) -> tuple[int, int, int, float] | None:
         """The position and value of the first NaN or infinity."""
@@ -45,72 +45,72 @@ class Stack:
         return found and (found[0] // self.size, found[0] % self.size, found[1], found[2])
 
     def sum(self, weights: Floats) -> Floats:
-        total = self.flattened(self.size**2).rmatvec(self._space.asarray(weights))
+        total = self.flattened(self.size**2).rmatvec(self.space.asarray(weights))
         return total.reshape(self.size, self.size)
 
     def sum_of_squares(self, weights: Floats) -> Floats:
         """Of weights[i] * C[i] @ C[i], for symmetric matrices."""
-        repeated = self._space.xp.repeat(self._space.asarray(weights), self.size)
+        repeated = self.space.xp.repeat(self.space.asarray(weights), self.size)
         return self.flattened(self.size).gram(repeated)
 
     def first(self) -> Floats:
-        return self._space.to_host(self._C[0, ...])
+        return self.space.to_host(self._C[0, ...])
 
-    def diagonals(self) -> tuple[Array, Space]:
-        """Their magnitudes, and where those are: n * d entries are too many to move."""
-        xp = self._space.xp
-        return xp.abs(xp.linalg.diagonal(self._C)), self._space
+    def diagonals(self) -> Matrix:
+        """Their magnitudes, as rows."""
+        xp = self.space.xp
+        return as_matrix("C", xp.abs(xp.linalg.diagonal(self._C)), self.space)
 
     def largest_images(self, W: Floats, factors: Floats) -> Floats:
         """The largest magnitude in each W @ C[i] @ diag(factors), for positive factors."""
-        xp, move = self._space.xp, self._space.asarray
+        xp, move = self.space.xp, self.space.asarray
         columns = xp.max(xp.abs(move(W) @ self._C), axis=1)
-        return self._space.to_host(xp.max(columns * move(factors), axis=1))
+        return self.space.to_host(xp.max(columns * move(factors), axis=1))
 
     def asymmetry(self, factors: Floats) -> Floats:
         """The sum of abs(C[i] - C[i].T) * outer(factors, factors) below the diagonal."""
-        xp, f = self._space.xp, self._space.asarray(factors)
-        return self._space.to_host(xp.abs(self._C - self._C.mT) @ f @ f / 2)
+        xp, f = self.space.xp, self.space.asarray(factors)
+        return self.space.to_host(xp.abs(self._C - self._C.mT) @ f @ f / 2)
 
     def congruence(self, W: Floats, factors: Floats) -> Self:
         """The symmetric parts of factors[i] * W @ C[i] @ W.T."""
-        left, halves = self._space.asarray(W), self._space.asarray(factors / 2)
+        left, halves = self.space.asarray(W), self.space.asarray(factors / 2)
         D = left @ self._C @ left.T
-        return type(self)((D + D.mT) * halves[:, None, None], self._space)
+        return type(self)((D + D.mT) * halves[:, None, None], self.space)
 
     def fine_congruence(self, W: Floats, factors: Floats, units: Floats) -> Self:
         """`congruence`, with about seven more digits where the products cancel.
 
         `units` are powers of two near the sizes of the channels.
         """
-        xp, move = self._space.xp, self._space.asarray
+        xp, move = self.space.xp, self.space.asarray
         left = move(W * units)
         exact, rest = _split_product(xp, left, self._C / move(units) / move(units[:, None]))
         exact, more = _split_product(xp, exact, left.T)
         D = exact + (more + rest @ left.T)
         D = (D + D.mT) * move(factors[:, None, None] / 2)
-        return type(self)(self._space.contiguous(D), self._space)
+        return type(self)(self.space.contiguous(D), self.space)
 
     def log_dets(self, shift: Floats) -> Floats:
         """log det(C[i] - diag(shift)), or NaN where that is not positive definite."""
         # Libraries disagree on what a failed Cholesky factorisation does. Scaling to a unit
         # diagonal keeps small eigenvalues accurate when the units differ.
-        xp, shifted = self._space.xp, self._C - self._space.asarray(np.diag(shift))
+        xp, shifted = self.space.xp, self._C - self.space.asarray(np.diag(shift))
         powers = xp.abs(xp.linalg.diagonal(shifted))
         roots = xp.sqrt(xp.where(powers > 0, powers, xp.ones_like(powers)))
         values = xp.linalg.eigvalsh(shifted / roots[:, :, None] / roots[:, None, :])
         logs = xp.log(xp.where(values > 0, values, np.nan)) + 2 * xp.log(roots)
-        return self._space.to_host(xp.sum(logs, axis=1))
+        return self.space.to_host(xp.sum(logs, axis=1))
 
     def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
-        xp, move = self._space.xp, self._space.asarray
+        xp, move = self.space.xp, self.space.asarray
         left, w = move(W), move(weights)
         images = left @ self._C
         p = xp.sum(images * left, axis=2)
         inverse = w[:, None] / p
         moments = xp.sum(images * inverse[:, :, None], axis=0) @ left.T
         vectors = xp.stack([w @ xp.log(p), move(power_weights) @ p])
-        sums = self._space.to_host(xp.concat([vectors, moments, inverse.T @ p]))
+        sums = self.space.to_host(xp.concat([vectors, moments, inverse.T @ p]))
         return Ratios(sums[0], sums[1], sums[2 : 2 + len(W)], sums[2 + len(W) :])
 
 
@@ -122,7 +122,7 @@ class CompiledStack(Stack):
 
     def congruence(self, W: Floats, factors: Floats) -> Self:
         D = _kernels.ajd.congruence(self._C, np.ascontiguousarray(W), factors)
-        return type(self)(D, self._space)
+        return type(self)(D, self.space)
 
     def log_dets(self, shift: Floats) -> Floats:
         return _kernels.ajd.log_dets(self._C, shift)
@@ -135,20 +135,24 @@ class CompiledStack(Stack):
 
 class CudaStack(Stack):
     name = "CUDA"
+    _weights: tuple[Floats, Floats, Array, Array] | None = None  # the last given, and their copies
 
     def log_dets(self, shift: Floats) -> Floats:
-        return self._space.kernels.ajd.log_dets(self._C, shift).get()
+        return self.space.kernels.ajd.log_dets(self._C, shift).get()
 
     def ratios(self, W: Floats, weights: Floats, power_weights: Floats) -> Ratios:
         """Two large products for cuBLAS, with each matrix as a row, and no copy of the stack."""
-        (k, d), xp, move = W.shape, self._space.xp, self._space.asarray
+        (k, d), xp, move = W.shape, self.space.xp, self.space.asarray
         if k > self.count:  # the outer products would be larger than the stack
             return super().ratios(W, weights, power_weights)
-        left, w, flat = move(W), move(weights), self._C.reshape(-1, d * d)
+        kept = self._weights
+        if kept is None or kept[0] is not weights or kept[1] is not power_weights:
+            kept = self._weights = weights, power_weights, move(weights), move(power_weights)
+        left, (w, s), flat = move(W), kept[2:], self._C.reshape(-1, d * d)
         p = flat @ (left[:, :, None] * left[:, None, :]).reshape(k, -1).T
         inverse = w[:, None] / p
         images = left[:, None, :] @ (inverse.T @ flat).reshape(k, d, d)
-        vectors = xp.stack([w @ xp.log(p), move(power_weights) @ p])
+        vectors = xp.stack([w @ xp.log(p), s @ p])
         sums = xp.concat([vectors, images[:, 0] @ left.T, inverse.T @ p]).get()
         return Ratios(sums[0], sums[1], sums[2 : 2 + k], sums[2 + k :])
 

@@ -24,6 +24,8 @@ ASYMMETRY = 8 * EPS_FLOAT32
 # The variance of a stuck channel is the square of a rounding error. It is told from a channel in
 # tiny units by being under this share of the largest, and also correlated with no other.
 STUCK_VARIANCE, STUCK_CORRELATION = (1e6 * EPS) ** 2, 1e-10
+# The least number whose inverse is sure not to overflow.
+TINY = np.finfo(np.float64).smallest_normal
 
 
 class Covariances:
@@ -46,16 +48,15 @@ class Covariances:
         self.weights = weights[self._positions] / weights.max()
         self.weights /= self.weights.sum()
 
-        diagonals, place = self._stack.diagonals()
-        xp = place.xp
-        largest = xp.max(diagonals, axis=0)
-        traces = place.to_host(xp.mean(diagonals / xp.where(largest > 0, largest, 1.0), axis=1))
+        diagonals = self._stack.diagonals()
+        place, largest = diagonals.space, np.maximum(diagonals.max_abs(), TINY)
+        traces = place.to_host(diagonals.matvec(1 / largest)) / len(largest)
         self._require(traces > 0, "its diagonal is zero")
         self._factors = 1 / traces
         #: The weights under which the rescaled matrices have the caller's mean.
         self.sizes = self.weights * traces
         scale, deviations = (
-            np.sqrt(place.to_host(xp.sum(place.asarray(shares[:, None]) * diagonals, axis=0)))
+            np.sqrt(diagonals.rmatvec(place.asarray(shares)))
             for shares in (self._factors / len(traces), self.weights)
         )
         basis, noise = self._span(scale)

@@ -1,6 +1,7 @@
 """X as a solver sees it: centred if there is an intercept, and with no extreme units."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from .. import _inputs, _kernels
 from .._backends.matrices import Matrix, Moments, weighted
-from .._backends.space import HOST
+from .._backends.space import HOST, Space
 from .._typing import Array, Floats, Indices
 from .rounding import EPS, SAFE_SQUARES, power_of_two
 
@@ -81,10 +82,19 @@ class Design:
 
     def normal(self, v: Floats) -> Floats:
         """Z.T @ (weights * (Z @ v))."""
-        product = self.matrix.normal(v, self.weights)
-        if self.mean is not None:
-            product -= self.total * HOST.dot(self.mean, v) * self.mean
-        return product
+        return self.normal_on(HOST)(v)
+
+    def normal_on(self, space: Space) -> Callable[[Array], Array]:
+        """`normal`, for vectors that stay in `space`: the host, or the matrix's `column_space`."""
+        mean = None if self.mean is None else space.asarray(self.mean)
+
+        def normal(v: Array) -> Array:
+            product = self.matrix.normal(v, self.weights)
+            if mean is not None:
+                product -= self.total * space.dot(mean, v) * mean
+            return product
+
+        return normal
 
     def gram(self, start: int = 0) -> Floats:
         """Z[:, start:].T @ diag(weights) @ Z."""

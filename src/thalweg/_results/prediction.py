@@ -32,7 +32,7 @@ def affine(
     home = space_of(coef) or HOST
     frames.check_as_fitted("columns", frames.column_names(X), names)
     if is_dask(X) and home.is_numpy:
-        return blocks().map_rows(partial(affine, coef=coef, intercept=intercept, link=link), X)
+        return blocks().map_rows(partial(_of_block, coef=coef, intercept=intercept, link=link), X)
     with home.activate(), np.errstate(all="ignore"):
         matrix = as_matrix("X", X, solver_space(common_space(X=X, coef=coef), X=X, coef=coef))
         if matrix.shape[1] != coef.shape[0]:
@@ -44,6 +44,13 @@ def affine(
             z = xp.astype(z, xp.float32)
         z = home.asarray(z if coef.ndim == 2 else z[:, 0])
         return z if link is None else link(z)
+
+
+def _of_block(X: Any, coef: Floats, **options: Any) -> Floats:
+    """`affine` on the host, for a block of a Dask array, which may be on a GPU."""
+    space = blocks().space_of_block(X)
+    with space.activate():
+        return space.to_host(affine(X, space.asarray(coef), **options))
 
 
 def sigmoid(z: Array) -> Array:

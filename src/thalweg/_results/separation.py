@@ -7,7 +7,7 @@ import numpy as np
 
 from .._backends import frames
 from .._backends.convert import real_array
-from .._backends.dispatch import applied_space
+from .._backends.dispatch import applied_space, blocks, is_dask
 from .._backends.space import HOST
 from .._typing import Array
 from .convergence import History
@@ -105,6 +105,7 @@ class Separation:
         dtype = matrix.dtype
         if xp.isdtype(array.dtype, "real floating"):
             dtype = xp.result_type(array.dtype, dtype)
+        array = blocks().with_host_blocks(array) if is_dask(array) else array
         operands = array, space.asarray(matrix), space.asarray(self.mean[:, None])
         return [xp.astype(operand, dtype, copy=False) for operand in operands]
 

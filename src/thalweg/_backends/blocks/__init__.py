@@ -10,7 +10,7 @@ a worker. Work on them is put off until the host needs a number; `graph.py` then
 
 from . import losses
 from .fused import replace, run_fused
-from .inputs import as_array
+from .inputs import as_array, space_of_block, with_host_blocks
 from .matrix import as_matrix
 from .predictions import map_rows
 from .signals import BlockedSignals, as_samples
@@ -29,4 +29,6 @@ __all__ = [
     "map_rows",
     "replace",
     "run_fused",
+    "space_of_block",
+    "with_host_blocks",
 ]

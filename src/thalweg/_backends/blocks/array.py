@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from ..._typing import Indices
 from .. import memory
-from .graph import Blocks, Each, Node, Reduction, eager
+from ..pending import eager
+from .graph import Blocks, Each, Node, Reduction
 from .program import Merge
 
 EVERYTHING = slice(None)

@@ -7,7 +7,6 @@ stored on the workers, so no later graph repeats their work, and no graph grows 
 
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import wraps
 from operator import getitem
 from typing import Any
 
@@ -70,19 +69,6 @@ class Reduction:
         if self.node is not None:
             self._blocks.flush(self)
         return self.value if self.finish is None else self.finish(self.value)
-
-
-def eager(operation: Callable[..., Callable[[], Any]]) -> Callable[..., Any]:
-    """Return the value of the operation's `Reduction`. `Space.later` gets at the original."""
-
-    @wraps(operation)
-    def call(*args: Any, **options: Any) -> Any:
-        result = operation(*args, **options)
-        del args, options  # or the caller's temporaries would be stored
-        return result()
-
-    call.deferred = operation  # type: ignore[attr-defined]
-    return call
 
 
 class Blocks:

@@ -3,17 +3,19 @@
 import math
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.utils import parse_bytes
 
 from ..._typing import Floats
 from ..convert import real_array
-from ..dispatch import is_dask, is_sparse
-from ..space import HOST
+from ..dispatch import is_dask, is_sparse, space_of
+from ..space import HOST, Space
 from . import tables
 
 # Chunks side by side are split further if together they exceed Dask's chunk size by this factor.
@@ -61,10 +63,28 @@ def whole_rows(name: str, X: Any) -> Any:
     return X
 
 
+def space_of_block(block: Any) -> Space:
+    """Where the passes over a block of X run: on its GPU if it is CuPy's, and else on the host."""
+    space = space_of(block)
+    return space if space is not None and space.library == "cupy" else HOST
+
+
+def with_host_blocks(array: Any) -> Any:
+    """Lazily, the same array with no block on a GPU, so that it can meet NumPy's."""
+    meta = meta_from_array(array)
+    if space_of_block(meta).is_numpy:
+        return array
+    return array.map_blocks(partial(real_array, "a block", space=HOST), meta=meta.get())
+
+
 def joined(chunks: Sequence[Any]) -> Any:
     """The row block that these chunks make, side by side."""
     if len(chunks) == 1:
         return chunks[0]
+    if not (space := space_of_block(chunks[0])).is_numpy:
+        stack = import_module("cupyx.scipy.sparse" if is_sparse(chunks[0]) else "cupy").hstack
+        with space.activate():
+            return stack(chunks)
     if not any(map(is_sparse, chunks)):
         return (np.ma if any(map(np.ma.is_masked, chunks)) else np).concatenate(chunks, axis=1)
     import scipy.sparse as sp

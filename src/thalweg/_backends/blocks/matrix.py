@@ -15,10 +15,12 @@ from ..convert import is_single
 from ..dispatch import is_sparse
 from ..matrices import Matrix
 from ..matrices.array_api import PRODUCTS_PER_READ
+from ..pending import eager
 from ..space import HOST
 from .array import Blocked, Layout
 from .fused import operand, split_outputs
-from .graph import Each, Node, Reduction, eager
+from .graph import Each, Node, Reduction
+from .inputs import space_of_block
 from .opening import Opened, open_rows
 from .scheduler import new_keys
 from .space import BLOCKED
@@ -32,6 +34,14 @@ HOST_SHARE, WORKSPACE_BLOCKS, WORKSPACE_BYTES = 1 / 4, 4, 2**28
 SAMPLE_BYTES = 2**26
 # The partial sums, their total and its factor: the copies of a Gram matrix that the host holds.
 GRAM_COPIES = 3
+# The arguments of each operation, and the results, that are arrays of the matrix's own space.
+ROW_ARGUMENTS = {
+    **dict.fromkeys(["take_rows", "rmatvec", "rmatmat", "gram", "weighted_gram", "root"], (0,)),
+    **dict.fromkeys(["shifted", "normal"], (1,)),
+    **dict.fromkeys(["moments", "moments_with_gram"], (0, 1)),
+    "residual": (0, 3),
+}
+ROW_RESULTS = ("rows", "matvec", "matmat", "row_squares")
 
 
 class BlockedMatrix(Matrix):
@@ -232,12 +242,24 @@ def _require_square(size: int, what: str) -> None:
 
 
 def _as_matrix(name: str, block: Any) -> Matrix:
-    return matrices.as_matrix(name, block, HOST)
+    with (space := space_of_block(block)).activate():
+        return matrices.as_matrix(name, block, space)
 
 
 def _operate(name: str, matrix: Matrix, *args: Any) -> Any:
     operation: Callable[..., Any] = getattr(matrix, name)
-    return operation(*map(operand, args))
+    if (space := matrix.space).is_numpy:
+        return operation(*map(operand, args))
+    # X stays on its device. Vectors of length n, which are a p-th of its size, stay on the host.
+    with space.activate():
+        moved = [
+            space.asarray(arg) if i in ROW_ARGUMENTS.get(name, ()) and arg is not None else arg
+            for i, arg in enumerate(args)
+        ]
+        result = operation(*moved)
+        if name == "residual":
+            return space.to_host(result[0]), result[1]
+        return space.to_host(result) if name in ROW_RESULTS else result
 
 
 def _count_from(start: int, length: int) -> Floats:
@@ -246,8 +268,9 @@ def _count_from(start: int, length: int) -> Floats:
 
 def _copy_rows(matrix: Any, rows: Indices | None) -> Any:
     """Some rows or all, with their shift taken, as an array that can be sent."""
-    part = matrix if rows is None else matrix.take_rows(rows)
-    return part._X.astype(np.float64) if is_sparse(part._X) else part.rows(0, part.shape[0])
+    part = matrix if rows is None else _operate("take_rows", matrix, rows)
+    sparse = _operate("sparse_copy", part)
+    return _operate("rows", part, 0, part.shape[0]) if sparse is None else sparse
 
 
 def _stack_rows(parts: list[Any]) -> Any:
@@ -271,7 +294,7 @@ def _root(roots: list[Floats]) -> Floats:
 
 
 def _first_nonfinite(matrix: Matrix, start: int) -> tuple[int, int, float] | None:
-    found = matrix.first_nonfinite()
+    found = _operate("first_nonfinite", matrix)
     return found and (start + found[0], *found[1:])
 
 

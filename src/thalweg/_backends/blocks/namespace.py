@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..pending import eager
 from .array import Blocked, elementwise, nonzero, take
-from .graph import eager
 
 __all__ = ["nonzero", "take"]
 

@@ -18,7 +18,7 @@ from ..space import HOST
 from . import row_labels, shuffles, tables
 from .array import Blocked, Layout
 from .graph import Blocks, Each
-from .inputs import checked, joined, whole_rows
+from .inputs import checked, joined, space_of_block, whole_rows
 from .reading import optimised, row_keys, source
 from .scheduler import Graph, Key, Scheduler, new_keys
 
@@ -156,12 +156,13 @@ def _block(
             f"{name} has dtype {block.dtype}, but its array is declared as float32; "
             "call astype('float64') on the array"
         )
-    return block.astype(np.float64) if is_single(block, HOST) and not single else block
+    with space_of_block(block).activate():
+        return block.astype(np.float64) if is_single(block, HOST) and not single else block
 
 
 def _numbers(name: str, block: Any) -> Any:
     block = frames.sparse_or_same(block)
-    return block if is_sparse(block) else real_array(name, block, HOST)
+    return block if is_sparse(block) else real_array(name, block, space_of_block(block))
 
 
 def _measure(chunk: Any) -> Probe:
@@ -176,8 +177,8 @@ def _probe(name: str, *chunks: Any) -> Probe:
     probe = probe._replace(single=np.can_cast(block.dtype, np.float32))
     if block.ndim != 2:
         return probe
-    with np.errstate(all="ignore"):
-        matrix = as_matrix(name, block, HOST)
+    with np.errstate(all="ignore"), (space := space_of_block(block)).activate():
+        matrix = as_matrix(name, block, space)
         centre = matrix.rough_centre()
     return probe._replace(entries=matrix.entries, sparse=matrix.take_copies, centre=centre)
 

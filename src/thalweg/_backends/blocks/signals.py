@@ -67,13 +67,15 @@ def _centred(samples: Matrix) -> Signals:
 
 
 def _products(samples: Matrix, whitener: Floats) -> Floats:
-    covariance = _centred(samples).make_draft(whitener, True)
+    with samples.space.activate():
+        covariance = _centred(samples).make_draft(whitener, True)
     assert covariance is not None
     return samples.shape[0] * covariance
 
 
 def _sums(samples: Matrix, unmixing: Floats, stride: int, pairwise: bool) -> tuple[Any, ...]:
-    if stride > 1:
-        samples = samples.take_rows(np.arange(0, samples.shape[0], stride))
-    count, means = samples.shape[0], _centred(samples).scores(unmixing, pairwise)
+    with (space := samples.space).activate():
+        if stride > 1:
+            samples = samples.take_rows(space.asarray(np.arange(0, samples.shape[0], stride)))
+        count, means = samples.shape[0], _centred(samples).scores(unmixing, pairwise)
     return count, *(None if mean is None else count * mean for mean in means)

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from ..._typing import Array
 from .. import memory
+from ..pending import eager
 from ..space import HOST, Space
 from . import array, namespace
 from .array import Blocked
-from .graph import eager
 from .opening import open_rows
 from .scheduler import new_keys
 
@@ -83,12 +83,6 @@ class BlockedSpace(Space):
     @eager
     def dots(self, A: Array, B: Array) -> Callable[[], Any]:
         return _paired(_dots, A, B)
-
-    def later(self, operation: Callable[..., Any], *args: Any, **options: Any) -> Callable[[], Any]:
-        if (deferred := getattr(operation, "deferred", None)) is None:
-            return super().later(operation, *args, **options)
-        owner = getattr(operation, "__self__", None)
-        return deferred(*args, **options) if owner is None else deferred(owner, *args, **options)
 
 
 def _paired(function: Callable[..., Any], a: Array, b: Array) -> Callable[[], Any]:

@@ -6,11 +6,13 @@ import numpy as np
 
 from ..._typing import Floats, Indices
 from .. import memory, stacks
-from ..space import HOST, Space
+from ..matrices import Matrix, as_matrix
+from ..space import HOST
 from ..stacks import Ratios, Stack
 from .array import Layout
 from .fused import operand
 from .graph import Each, Node
+from .inputs import space_of_block
 from .opening import Opened, open_rows
 
 # The host holds about this many arrays with a row for each matrix, and this many square ones.
@@ -50,8 +52,8 @@ class BlockedStack(Stack):
         node, used = self._layout.view(_operate, "first", self._node), self._layout.lengths.values
         return self._layout.blocks.fetch(node, np.flatnonzero(used)[:1].tolist())[0]
 
-    def diagonals(self) -> tuple[Floats, Space]:
-        return self._layout.collect(np.concatenate, _diagonals, self._node)(), HOST
+    def diagonals(self) -> Matrix:
+        return as_matrix("C", self._layout.collect(np.concatenate, _diagonals, self._node)(), HOST)
 
     def largest_images(self, W: Floats, factors: Floats) -> Floats:
         return self._each("largest_images", W, factors)
@@ -85,17 +87,20 @@ def as_stack(C: Any) -> BlockedStack:
 
 
 def _as_stack(block: Any) -> Stack:
-    return stacks.as_stack(block, HOST)
+    with (space := space_of_block(block)).activate():
+        return stacks.as_stack(block, space)
 
 
 def _operate(name: str, stack: Stack, *args: Any) -> Any:
-    return getattr(stack, name)(*map(operand, args))
+    with stack.space.activate():
+        return getattr(stack, name)(*map(operand, args))
 
 
 def _diagonals(stack: Stack) -> Floats:
-    return stack.diagonals()[0]
+    with stack.space.activate():
+        return stack.space.to_host(stack.diagonals().rows(0, stack.count))
 
 
 def _first_nonfinite(stack: Stack, start: int) -> tuple[int, int, int, float] | None:
-    found = stack.first_nonfinite()
+    found = _operate("first_nonfinite", stack)
     return found and (start + found[0], *found[1:])

@@ -43,6 +43,10 @@ def _evaluate(
     code = compiled if call.space.compiled else cuda if call.space.cuda else generic
     if code is not generic and not all(array.size for array in call.arrays):
         code = generic
+    elif code is generic and call.space.library == "torch":
+        from . import autograd  # which imports PyTorch
+
+        code = autograd if autograd.serves(call, grad) else generic
     value, gradient = code.evaluate(call, grad)
     # An entry outside the domain always gives NaN, so valid input is read only once.
     if call.space.is_numpy and np.isnan(value.max(initial=0) if value.ndim else value):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+import array_api_compat as compat
 import numpy as np
 from numpy.typing import NDArray
 
@@ -55,9 +56,12 @@ def check(name: str, values: Sequence[Any], w: Any, delta: Any, reduction: str) 
     named = dict(zip(names, values, strict=True))
     if w is not None:
         named["w"] = w
-    space = common_space(**named, delta=delta)
-    _check_labels(named)
-    dtype, converted = _convert(named, space)
+    if type(delta) is float and (space := _space_if_alike(list(named.values()))):
+        dtype, converted = values[1].dtype, named
+    else:
+        space = common_space(**named, delta=delta)
+        _check_labels(named)
+        dtype, converted = _convert(named, space)
     arrays = [converted[key] for key in names]
     given = [tuple(array.shape) for array in arrays]
     shape = shape_of_terms(name, given, () if w is None else tuple(converted["w"].shape))
@@ -82,6 +86,21 @@ def shape_of_terms(name: str, given: Sequence[Shape], w: Shape) -> Shape:
             "it needs one entry per index of the leading axis, or one per term"
         )
     return shape
+
+
+def _space_if_alike(arrays: list[Any]) -> Space | None:
+    """That of CuPy's or PyTorch's arrays of one device and working dtype, which need no converting.
+
+    A training step passes such arrays, and the full checks would take longer than its loss.
+    """
+    first = arrays[0]
+    if not (compat.is_torch_array(first) or compat.is_cupy_array(first)):
+        return None
+    kind, dtype, device = type(first), first.dtype, first.device
+    if all(type(a) is kind and a.dtype == dtype and a.device == device for a in arrays[1:]):
+        space = space_of(first)
+        return space if space and dtype in (space.xp.float32, space.xp.float64) else None
+    return None
 
 
 def _check_labels(named: dict[str, Any]) -> None:

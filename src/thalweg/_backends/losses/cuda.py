@@ -20,7 +20,8 @@ def evaluate(call: Call, grad: bool) -> tuple[Array, Array | None]:
     def matrix(array: Array | None, full: Shape = walked) -> Array | None:
         if array is None:
             return None
-        array = (array.T if flip else array).astype(call.dtype, copy=False)
+        array = array.T if flip else array
+        array = array if array.dtype == call.dtype else array.astype(call.dtype)
         return (array if array.shape == full else xp.broadcast_to(array, full)).reshape(rows, -1)
 
     def restored(array: Array) -> Array:

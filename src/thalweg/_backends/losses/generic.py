@@ -50,7 +50,7 @@ def to_prediction(call: Call, slopes: Array) -> Array:
     if summed:
         kept = [i for i in range(len(call.shape)) if i not in summed]
         slopes = _sum_last(xp, xp.permute_dims(slopes, (*kept, *summed)), len(summed))
-    return xp.reshape(slopes, call.given[1])
+    return slopes if slopes.shape == call.given[1] else xp.reshape(slopes, call.given[1])
 
 
 def _sum_last(xp: Any, array: Array, count: int = 1) -> Array:

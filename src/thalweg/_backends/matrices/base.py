@@ -1,13 +1,14 @@
 """The operations on X that every solver is written against."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ... import _kernels
 from ..._typing import Array, Floats, Indices
-from ..space import Space
+from ..space import HOST, Space
 
 # Rows are made dense and float64 in blocks of an eighth of the matrix, within these bounds:
 # enough to hide the cost of a call or a launch, and at most 128 MB.
@@ -42,6 +43,7 @@ class Matrix(ABC):
     remote = False  #: whether each operation is a trip to workers, however few rows it needs
     streamed = False  #: whether they read or compute X afresh for it
     speed = 1.0  #: of a pass, over that of the host on as many entries
+    overhead = 1e5  #: the Python around a pass takes as long as reading this many of its entries
     shift: Floats  #: what `shifted` has taken from each column so far
 
     @property
@@ -49,6 +51,11 @@ class Matrix(ABC):
         """Its size, against which workspaces are measured. A remote matrix states no more than
         they may take."""
         return self.entries * (4 if self.single else 8)
+
+    @property
+    def column_space(self) -> Space:
+        """Where an iteration that repeats `normal` should keep its vectors of length p."""
+        return HOST
 
     @property
     def sample_rows(self) -> int:
@@ -153,9 +160,13 @@ class Matrix(ABC):
         """A float64 SciPy CSR array on the host, or None unless the matrix is sparse."""
         return None
 
-    def normal(self, v: Floats, weights: Array | None) -> Floats:
-        """X.T @ (weights * (X @ v)), which a backend may fuse."""
+    def normal(self, v: Array, weights: Array | None) -> Array:
+        """X.T @ (weights * (X @ v)), where v is: on the host or in `column_space`."""
         return self.rmatvec(weighted(self.matvec(v), weights))
+
+    def row_normal(self, factors: Floats) -> Callable[[Array], Array]:
+        """The function that takes u to X @ (factors * (X.T @ u))."""
+        return lambda u: self.matvec(factors * self.rmatvec(u))
 
     def residual(
         self, y: Array, w: Floats, offset: float, weights: Array | None

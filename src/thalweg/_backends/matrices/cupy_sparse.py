@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ..._kernels.cuda.sparse import Lines
 from ..._typing import Array, Floats, Indices
+from ..cuda_space import CudaSpace
 from ..space import Space
 from .compressed import CompressedMatrix, corrupt, stored_dtype
 from .cupy_dense import OnCupy
@@ -20,14 +21,18 @@ MAX_LENGTH = 2**31 - 2
 class CupySparseMatrix(OnCupy, CompressedMatrix):
     """Held both by rows and by columns, so that every product is a sum in a fixed order.
 
-    cuSPARSE would sum float32 in float32. A subset makes its second layout when it first needs it.
+    cuSPARSE would sum float32 in float32. The second layout is sorted out on its first use.
     """
 
     name = "CUDA sparse"
     _index_bytes = 4
 
     def __init__(
-        self, space: Space, rows: Lines | None, columns: Lines | None, shift: Floats | None = None
+        self,
+        space: CudaSpace,
+        rows: Lines | None,
+        columns: Lines | None,
+        shift: Floats | None = None,
     ) -> None:
         if rows is not None:
             self._rows, self.shape, data = rows, (rows.count, rows.length), rows.data
@@ -55,12 +60,21 @@ class CupySparseMatrix(OnCupy, CompressedMatrix):
         """This fills in the shifted columns, so it is meant for those that are nearly full."""
         if not shift.any():
             return self
-        own, moved = self._columns, self.space.asarray(np.flatnonzero(shift), np.int32)
-        counted = cupy.arange(self.shape[0]) if weights is None else cupy.nonzero(weights)[0]
-        i, j = cupy.tile(counted.astype(np.int32), len(moved)), cupy.repeat(moved, len(counted))
-        pairs = (own.data, self.space.asarray(-shift)[j]), (own.indices, i), (own.owners(), j)
+        (n, p), moved = self.shape, np.flatnonzero(shift)
+        own = self._columns.select(self.space.asarray(moved))
+        counted = cupy.arange(n) if weights is None else cupy.nonzero(weights)[0]
+        i = cupy.tile(counted.astype(np.int32), len(moved))
+        j = cupy.repeat(cupy.arange(len(moved), dtype=np.int32), len(counted))
+        pairs = (
+            (own.data, self.space.asarray(-shift[moved])[j]),
+            (own.indices, i),
+            (own.owners(), j),
+        )
         data, i, j = (cupy.concatenate(pair) for pair in pairs)
-        columns = Lines.of_entries(data, i, j, self.shape).transposed().merged()
+        filled = Lines.of_entries(data, i, j, (n, len(moved))).transposed().merged()
+        order = np.arange(p)
+        order[moved] = p + np.arange(len(moved))
+        columns = self._columns.joined(filled).select(self.space.asarray(order))
         return type(self)(self.space, None, columns, self.shift + shift)
 
     def scaled(self, factors: Floats) -> Self:
@@ -77,8 +91,8 @@ class CupySparseMatrix(OnCupy, CompressedMatrix):
     def matvec(self, w: Floats) -> Array:
         return self._rows.gather(w)
 
-    def rmatvec(self, r: Array) -> Floats:
-        return self._columns.gather(r).get()
+    def _rmatvec(self, r: Array) -> Array:
+        return self._columns.gather(r)
 
     def rmatmat(self, R: Array) -> Floats:
         return cupy.stack([self._columns.gather(r) for r in R]).get()
@@ -90,10 +104,13 @@ class CupySparseMatrix(OnCupy, CompressedMatrix):
         return self._columns.moments(y, weights)
 
     def _gram(self, weights: Array | None, start: int) -> Array:
-        return self._columns.gram(self._rows, weights, start)
+        own = self._columns
+        return (own.select(cupy.arange(start, own.count)) if start else own).gram(
+            self._rows, weights
+        )
 
     def row_gram(self, factors: Floats | None = None) -> Floats:
-        return self._rows.gram(self._columns, factors, 0).get()
+        return self.space.to_host(self._rows.gram(self._columns, factors))
 
     def sparse_copy(self) -> Any:
         own = self._rows
@@ -101,10 +118,7 @@ class CupySparseMatrix(OnCupy, CompressedMatrix):
         return sp.csr_array(parts, shape=self.shape, dtype=np.float64)
 
     def max_abs(self) -> Floats:
-        own = self._columns
-        largest = cupy.zeros(self.shape[1], own.data.dtype)
-        cupy.maximum.at(largest, own.owners(), cupy.abs(own.data))
-        return self._host(largest)
+        return self._host(self._columns.max_abs())
 
     def first_nonfinite(self) -> tuple[int, int, float] | None:
         own = self._rows
@@ -121,9 +135,11 @@ def as_sparse_matrix(name: str, X: Any, space: Space) -> CupySparseMatrix:
 
     A kernel that read through a bad index would leave the whole process without its GPU.
     """
-    dtype = stored_dtype(name, X)
+    # There is no generic code for these, so they take the kernels even where that is forced.
+    dtype, space = stored_dtype(name, X), CudaSpace(space.xp, space.device)
     if max(X.shape) > MAX_LENGTH:
         raise ValueError(f"{name} has shape {X.shape}; on a GPU, the limit is {MAX_LENGTH} a side")
+    lines: Lines | None
     X = X if X.format in ("csr", "csc", "coo") else X.tocsc()
     count, length = X.shape[::-1] if X.format == "csc" else X.shape
     if X.format == "coo":
@@ -137,11 +153,13 @@ def as_sparse_matrix(name: str, X: Any, space: Space) -> CupySparseMatrix:
             raise corrupt(name, "indptr does not fit its entries")
         data = X.data[:size].astype(dtype, copy=False)
         lines = Lines(data, _indices(name, X.indices[:size], length), bounds, length)
-    crossing = lines.transposed()
-    if (merged := crossing.merged()) is not crossing:
-        if X.dtype.kind == "b":  # two trues make one
-            cupy.sign(merged.data, out=merged.data)
-        lines, crossing = merged.transposed(), merged
+    crossing = None
+    if not space.all(lines.rising()):
+        crossing = lines.transposed()
+        if not space.all(crossing.rising()):
+            lines, crossing = None, crossing.merged()
+            if X.dtype.kind == "b":  # two trues make one
+                cupy.sign(crossing.data, out=crossing.data)
     return CupySparseMatrix(space, *((crossing, lines) if X.format == "csc" else (lines, crossing)))
 
 

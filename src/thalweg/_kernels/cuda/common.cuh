@@ -7,6 +7,8 @@
 typedef long long offset;
 
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+// For a kernel that would take so many registers that a multiprocessor held only one block.
+#define CROWDED_KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 2)
 #define INLINE __device__ __forceinline__
 
 // Loads that a thread has in flight. One at a time cannot hide the latency of device memory.

@@ -6,6 +6,7 @@ import cupy
 
 from ..._typing import Array, Floats
 from .launch import Strided, lanes_for, launch, shared_sums, threads_for
+from .products import outer_sums
 
 
 class View(NamedTuple):
@@ -31,6 +32,15 @@ class View(NamedTuple):
     def moments(self, y: Array, weights: Array | None) -> Array:
         """The weighted sums of z * y, of z and of z**2, as three rows."""
         return self._column_sums("dense.moments", 3, y, weights)
+
+    def moments_and_gram(self, y: Array | None, weights: Array | None, start: int = 0) -> Array:
+        """The three rows of `moments`, then Z[:, start:].T @ diag(weights) @ Z, from one pass.
+
+        The moments are only those of the columns from `start` on.
+        """
+        arguments = Strided(self.X), self.columns, self.shift, y, weights, int(self.by_rows)
+        shape = len(self.X), len(self.shift)
+        return outer_sums("gram.gram", self.X.dtype, 3, shape, start, *arguments)
 
     def pack(self, rows: slice, factors: Array | None = None) -> Array:
         """A copy of these rows, each times its entry of `factors`, in the layout of X."""

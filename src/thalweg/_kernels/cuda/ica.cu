@@ -1,21 +1,45 @@
-// ICA's elementwise pass over the sources Y, which are (samples, outputs) in C order.
+// ICA's passes over the sources Y, which are (samples, sources). Both use t = tanh(y).
 
-// With t = tanh(y): stores t, and if asked 1 - t**2 and y**2. For each source, it sums log cosh y,
-// t**2, (1 - t**2) * y**2 and t * y.
-KERNEL scores(const real* Y, real* T, real* slopes, real* squares, offset samples, SHARED_SUMS) {
-    Share share(outputs, lanes, chunks);
-    double sums[4] = {};
-    share.over(
-        0, samples, [&](offset i) { return Y[i * outputs + share.output]; },
-        [&](offset i, real y) {
-            offset place = i * outputs + share.output;
-            real t = tanh(y), slope = 1 - t * t;
-            T[place] = t;
-            if (slopes) slopes[place] = slope, squares[place] = y * y;
-            sums[0] += fabs(y) - log1p(fabs(t));
-            sums[1] += t * t;
-            sums[2] += slope * (y * y);
-            sums[3] += t * y;
-        });
-    share.store(sums, partials);
+struct OfSources {
+    typedef real Number;
+    static constexpr bool SYMMETRIC = false;
+    struct Row {};
+
+    INLINE Row row(offset) const { return {}; }
+};
+
+// outer(t, y), and for each source log cosh y, t**2, (1 - t**2) * y**2 and t * y.
+struct Scores : OfSources {
+    static constexpr int SUMS = 4;
+
+    INLINE real left(real y, Row, real (&sums)[SUMS]) const {
+        real t = tanh(y);
+        sums[0] += fabs(y) - log1p(fabs(t));
+        sums[1] += t * t;
+        sums[2] += (1 - t * t) * (y * y);
+        sums[3] += t * y;
+        return t;
+    }
+
+    INLINE real right(real y) const { return y; }
+};
+
+// outer(1 - t**2, y**2). Its one sum stays zero.
+struct Pairwise : OfSources {
+    static constexpr int SUMS = 1;
+
+    INLINE real left(real y, Row, real (&)[SUMS]) const {
+        real t = tanh(y);
+        return 1 - t * t;
+    }
+
+    INLINE real right(real y) const { return y * y; }
+};
+
+CROWDED_KERNEL scores(STRIDED(Y), OUTER_SUMS) {
+    outer_sums(Scores{}, AS_STRIDED(Y), nullptr, nullptr, OUTER_SUMS_GIVEN);
+}
+
+CROWDED_KERNEL pairwise(STRIDED(Y), OUTER_SUMS) {
+    outer_sums(Pairwise{}, AS_STRIDED(Y), nullptr, nullptr, OUTER_SUMS_GIVEN);
 }

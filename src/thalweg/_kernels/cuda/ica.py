@@ -1,19 +1,19 @@
-"""ICA's pass over a block of sources."""
+"""ICA's passes over a block of sources."""
 
 import cupy
-import numpy as np
 
 from ..._typing import Array
-from .launch import shared_sums
+from .launch import Strided
+from .products import outer_sums
 
 
 def scores(Y: Array, pairwise: bool) -> Array:
-    """The sums behind `Scores` for (samples, sources), as the rows of one float64 array."""
-    (n, k), T = Y.shape, cupy.empty(Y.shape, Y.dtype)
-    slopes, squares = (cupy.empty(Y.shape, Y.dtype) if pairwise else None for _ in range(2))
-    sums = shared_sums("ica.scores", Y.dtype, (4, k), n, 1, Y, T, slopes, squares, n)
-    moments = (T.T @ Y).astype(np.float64, copy=False)
-    # The diagonal's terms all have one sign, so a long sum of them in float32 loses digits.
-    cupy.fill_diagonal(moments, sums[3])
-    products = [] if slopes is None else [slopes.T @ squares]
-    return cupy.concatenate([sums[:3], moments, *products])
+    """For C-ordered (samples, sources): the sums for each source, then the sums of outer products.
+
+    `ica.cu` lists them. All are float64.
+    """
+    totals = outer_sums("ica.scores", Y.dtype, 4, Y.shape, 0, Strided(Y), 1)
+    if not pairwise:
+        return totals
+    others = outer_sums("ica.pairwise", Y.dtype, 1, Y.shape, 0, Strided(Y), 1)
+    return cupy.concatenate([totals, others[1:]])

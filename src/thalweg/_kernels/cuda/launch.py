@@ -17,6 +17,12 @@ MIN_ENTRIES = 4
 # A thread takes about this many terms of a sum, or more, before the sum is shared with others:
 # within a warp, and through memory.
 LANE_TERMS, CHUNK_TERMS = 8, 64
+# The host adds up what the blocks of a sum leave, which saves a launch. This many fill a card.
+MAX_SUMMING_BLOCKS = 1024
+# A warp adds up this many partial sums in less time than another launch takes.
+FEW_PARTIALS = 2**13
+# The partial sums of a matrix may hold this many entries between them: 128 MB.
+MAX_PARTIALS = 2**24
 C_TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -26,36 +32,39 @@ class Strided(NamedTuple):
     matrix: Array | None
 
 
-def source(file: str, dtype: str) -> str:
+def source(file: str, dtype: str, width: int = WARP) -> str:
     """All that the compiler is given for the kernels of one file, with data of this dtype."""
-    texts = (files(__package__).joinpath(name).read_text() for name in ("common.cuh", f"{file}.cu"))
-    constants = f"constexpr int BLOCK = {BLOCK}, WARP = {WARP};"
+    names = "common.cuh", "products.cuh", f"{file}.cu"
+    texts = (files(__package__).joinpath(name).read_text() for name in names)
+    constants = f"constexpr int BLOCK = {BLOCK}, WARP = {WARP}, WIDTH = {width};"
     return "\n".join([f"typedef {C_TYPES[dtype]} real;", constants, *texts])
 
 
 @cache
-def _compiled(kernel: str, dtype: Any) -> Any:
+def _compiled(kernel: str, dtype: Any, width: int) -> Any:
     file, name = kernel.split(".")
-    return cupy.RawKernel(source(file, np.dtype(dtype).name), name)
+    return cupy.RawKernel(source(file, np.dtype(dtype).name, width), name)
 
 
-def launch(kernel: str, dtype: Any, threads: int, *arguments: Any) -> None:
-    """Queue "file.function" on at least this many threads.
+def launch(kernel: str, dtype: Any, threads: int, *arguments: Any, width: int = WARP) -> None:
+    """Queue "file.function" on at least this many threads. `width` is for `products.cuh`.
 
     A kernel sees only an array's address, so arrays are made contiguous and host arrays are moved.
     CuPy passes None as a null pointer, an int as a long long and a float as a double.
     """
     passed: list[Any] = []
     for argument in arguments:
-        if isinstance(argument, Strided):
+        if isinstance(argument, cupy.ndarray):
+            passed.append(argument if argument.flags.c_contiguous else argument.copy())
+        elif isinstance(argument, Strided):
             X = argument.matrix
             passed += [None, 0, 0] if X is None else [X, *(s // X.itemsize for s in X.strides)]
-        elif isinstance(argument, (cupy.ndarray, np.ndarray)):
+        elif isinstance(argument, np.ndarray):
             passed.append(cupy.asarray(argument, order="C"))
         else:
             passed.append(argument)
     if threads:
-        _compiled(kernel, dtype)((blocks_for(threads),), (BLOCK,), tuple(passed))
+        _compiled(kernel, dtype, width)((blocks_for(threads),), (BLOCK,), tuple(passed))
 
 
 def blocks_for(threads: int) -> int:
@@ -86,12 +95,17 @@ def shared_sums(
     return add_rows(partials)
 
 
-def block_sums(kernel: str, sums: int, n: int, *arguments: Any) -> list[float]:
-    """Run a float64 kernel that sums over n rows, and bring its totals to the host."""
-    threads = threads_for(n)
+def block_partials(kernel: str, sums: int, n: int, *arguments: Any) -> Array:
+    """Run a float64 kernel that sums over n rows. Each block leaves a row of sums."""
+    threads = min(threads_for(n), MAX_SUMMING_BLOCKS * BLOCK)
     partials = cupy.empty((blocks_for(threads), sums))
     launch(kernel, np.float64, threads, *arguments, n, partials)
-    return add_rows(partials).get().tolist()
+    return partials
+
+
+def block_sums(kernel: str, sums: int, n: int, *arguments: Any) -> list[float]:
+    """The totals of `block_partials`, on the host. NumPy adds pairwise only along memory."""
+    return block_partials(kernel, sums, n, *arguments).get().T.copy().sum(axis=1).tolist()
 
 
 def add_rows(partials: Array) -> Array:
@@ -99,5 +113,8 @@ def add_rows(partials: Array) -> Array:
     rows, width = len(partials), partials.size // len(partials)
     if rows == 1:
         return partials[0]
-    totals = shared_sums("vectors.add_rows", np.float64, (1, width), rows, 1, partials, rows)
+    # Lanes read across the lines of memory, but a few sums then need no second launch.
+    lanes = lanes_for(rows) if width * WARP <= MAX_SUMMING_BLOCKS * BLOCK else 1
+    terms = rows if rows > FEW_PARTIALS else 0
+    totals = shared_sums("vectors.add_rows", np.float64, (1, width), terms, lanes, partials, rows)
     return totals.reshape(partials.shape[1:])

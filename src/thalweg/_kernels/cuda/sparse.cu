@@ -35,19 +35,19 @@ KERNEL moments(LINES, const double* y, const double* weights, SHARED_SUMS) {
     share.store(sums, partials);
 }
 
-// Adds the weighted products of each line with all the `width` lines to `partials`, which is
-// (chunks, outputs, width). The second set of lines is the transpose. A warp owns one row of one
-// chunk, and its lanes take the entries of one crossing line, so no two threads meet.
+// Adds the weighted products of each line with all the `width` lines to its row of `products`. The
+// second set of lines is the transpose. A warp owns a row, and its lanes take the entries of one
+// crossing line, so no two threads meet.
 KERNEL gram(LINES, const real* cross_data, const int* cross_indices, const offset* cross_bounds,
-            const double* weights, offset width, offset outputs, offset chunks, double* partials) {
-    Share share(outputs, WARP, chunks);
-    if (!share.active()) return;
-    double* row = partials + (share.chunk * outputs + share.output) * width;
-    for (offset e = bounds[share.output] + share.chunk; e < bounds[share.output + 1]; e += chunks) {
+            const double* weights, offset count, offset width, double* products) {
+    offset line = thread_index() / WARP, lane = thread_index() % WARP;
+    if (line >= count) return;
+    double* row = products + line * width;
+    for (offset e = bounds[line]; e < bounds[line + 1]; e++) {
         offset i = indices[e];
         double heavy = entry_or(weights, i, 1.0) * data[e];
         if (heavy == 0) continue;
-        for (offset f = cross_bounds[i] + share.lane; f < cross_bounds[i + 1]; f += WARP)
+        for (offset f = cross_bounds[i] + lane; f < cross_bounds[i + 1]; f += WARP)
             row[cross_indices[f]] += heavy * cross_data[f];
         __syncwarp();
     }

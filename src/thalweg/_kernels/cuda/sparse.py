@@ -8,21 +8,11 @@ import cupy
 import numpy as np
 
 from ..._typing import Array
-from .launch import (
-    CHUNK_TERMS,
-    LANE_TERMS,
-    WARP,
-    add_rows,
-    lanes_for,
-    launch,
-    shared_sums,
-)
+from .launch import CHUNK_TERMS, LANE_TERMS, MAX_PARTIALS, WARP, lanes_for, launch, shared_sums
 from .vectors import add_runs
 
 # Longer lines are cut into pieces, or the threads of a full column would outlast all the others.
 PIECE = 512
-# The partial Gram matrices of long lines may hold this many entries between them: 128 MB.
-PARTIAL_GRAMS = 2**24
 
 
 @dataclass(frozen=True)
@@ -61,13 +51,23 @@ class Lines:
         places = cupy.arange(size) + (starts - bounds[:-1])[_owners(bounds, size)]
         return type(self)(self.data[places], self.indices[places], bounds, self.length)
 
+    def joined(self, other: Self) -> Self:
+        """These lines, and then the others."""
+        pairs = (self.data, other.data), (self.indices, other.indices)
+        bounds = cupy.concatenate([self.bounds, other.bounds[1:] + len(self.data)])
+        data, indices = map(cupy.concatenate, pairs)
+        return type(self)(data, indices, bounds, self.length)
+
+    def rising(self) -> Array:
+        """For each entry, and for the end: whether it starts a line or has a higher index."""
+        rising = cupy.empty(len(self.data) + 1, dtype=bool)
+        cupy.greater(self.indices[1:], self.indices[:-1], out=rising[1:-1])
+        rising[self.bounds] = True
+        return rising
+
     def merged(self) -> Self:
-        """With the entries that share a place added up; itself if none do. Indices are sorted."""
-        owners, new = self.owners(), cupy.ones(len(self.data) + 1, dtype=bool)
-        new[1:-1] = (self.indices[1:] != self.indices[:-1]) | (owners[1:] != owners[:-1])
-        if new.all():
-            return self
-        runs = cupy.nonzero(new)[0]
+        """With the entries that share a place added up. The indices must be sorted."""
+        runs = cupy.nonzero(self.rising())[0]
         data = add_runs(self.data.astype(np.float64)[None, :], runs, 1)[0].astype(self.data.dtype)
         bounds = cupy.searchsorted(runs, self.bounds)
         return type(self)(data, self.indices[runs[:-1]], bounds, self.length)
@@ -80,40 +80,54 @@ class Lines:
         """The weighted sums of x * y, of x and of x**2 along each line, as three rows."""
         return self._sums("sparse.moments", 3, y, weights)
 
-    def gram(self, crossing: Self, weights: Array | None, start: int) -> Array:
-        """The weighted products of the lines from `start` on with all. `crossing` is transposed."""
-        shape = self.count - start, self.count
-        room = PARTIAL_GRAMS // max(shape[0] * shape[1], 1)
-        chunks = max(1, min(room, self._longest // CHUNK_TERMS))
-        partials = cupy.zeros((chunks, *shape))
+    def max_abs(self) -> Array:
+        """The largest magnitude in each line."""
+        # `maximum.at` takes float64 through float32. Magnitudes are in the order of their bits.
+        bits = cupy.abs(self.data).view(f"u{self.data.itemsize}")
+        largest = cupy.zeros(self.count, bits.dtype)
+        cupy.maximum.at(largest, self.owners(), bits)
+        return largest.view(self.data.dtype)
+
+    def gram(self, crossing: Self, weights: Array | None) -> Array:
+        """The weighted products of these lines with those that `crossing` is the transpose of."""
+        width = crossing.length
+        piece = max(CHUNK_TERMS, len(self.data) * width // MAX_PARTIALS)
+        bounds, firsts = self._cut(piece)
+        count = len(bounds) - 1
+        products = cupy.zeros((count, width))
+        lines = self.data, self.indices, bounds, crossing.data, crossing.indices, crossing.bounds
         launch(
-            "sparse.gram",
-            self.data.dtype,
-            chunks * shape[0] * WARP,
-            *(self.data, self.indices, self.bounds[start:]),
-            *(crossing.data, crossing.indices, crossing.bounds),
-            *(weights, shape[1], shape[0], chunks, partials),
+            "sparse.gram", self.data.dtype, count * WARP, *lines, weights, count, width, products
         )
-        return add_rows(partials)
+        return cupy.ascontiguousarray(self._add_pieces(products.T, firsts, piece).T)
 
     @cached_property
     def _longest(self) -> int:
         return int(cupy.diff(self.bounds).max()) if self.count else 0
 
-    @cached_property
-    def _pieces(self) -> tuple[Array, Array]:
-        """The bounds of the pieces, and the first piece of each line."""
-        cuts = cupy.sort(cupy.concatenate([self.bounds, cupy.arange(0, len(self.data), PIECE)]))
+    def _cut(self, piece: int) -> tuple[Array, Array | None]:
+        """The bounds of pieces of at most this length; and if any is cut, each line's first."""
+        if self._longest <= piece:
+            return self.bounds, None
+        cuts = cupy.sort(cupy.concatenate([self.bounds, cupy.arange(0, len(self.data), piece)]))
         return cuts, cupy.searchsorted(cuts, self.bounds)
 
+    def _add_pieces(self, totals: Array, firsts: Array | None, piece: int) -> Array:
+        # Most lines have one piece, so lanes are added only once the longest would hold all up.
+        return totals if firsts is None else add_runs(totals, firsts, self._longest / piece / WARP)
+
+    @cached_property
+    def _pieces(self) -> tuple[Array, Array | None]:
+        return self._cut(PIECE)
+
     def _sums(self, kernel: str, sums: int, *others: Any) -> Array:
-        bounds, firsts = self._pieces if self._longest > PIECE else (self.bounds, None)
+        bounds, firsts = self._pieces
         count = len(bounds) - 1
         # Each term waits for its index, so a lane takes fewer than it would of a dense line.
         lanes = lanes_for(LANE_TERMS / 2 * len(self.data) / max(count, 1))
         arguments = self.data, self.indices, bounds, *others
         totals = shared_sums(kernel, self.data.dtype, (sums, count), 0, lanes, *arguments)
-        return totals if firsts is None else add_runs(totals, firsts, self._longest // PIECE)
+        return self._add_pieces(totals, firsts, PIECE)
 
 
 def _owners(bounds: Array, size: int) -> Array:

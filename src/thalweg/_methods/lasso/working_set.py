@@ -6,7 +6,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._typing import Floats, Indices
-from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES, gram_fits
+from ..costs import FACTOR_PRODUCTS_PER_ENTRY, gram_fits, host_passes
 from ..design import Design
 from .orthant_cg import OrthantCG
 
@@ -181,10 +181,9 @@ class WorkingSet:
             if self._failures >= MAX_FAILURES and (self._root_is_cheap() or not self._alternate):
                 self.strengthen()
             return result
-        block = self.block
-        return self._cg.solve(
-            block.normal, block.norms**2, w, c, lam, tolerance, positive, CG_PRODUCTS, block.common
-        )
+        block, space = self.block, self.block.matrix.column_space
+        problem = block.normal_on(space), block.norms**2, w, c, lam, tolerance, positive
+        return self._cg.solve(*problem, CG_PRODUCTS, block.common, space)
 
     def product(self, v: Floats) -> Floats:
         """G @ v."""
@@ -216,14 +215,13 @@ class WorkingSet:
         """Whether a dense QR factorisation costs no more than a solve by conjugate gradients."""
         matrix = self.block.matrix
         work = matrix.shape[0] * matrix.shape[1] ** 2 / FACTOR_PRODUCTS_PER_ENTRY
-        return work <= CG_PASSES * (matrix.entries + OVERHEAD_ENTRIES)
+        return work <= CG_PASSES * (matrix.entries + matrix.overhead)
 
     def _gram_pays(self, known: int, share: float = 1.0) -> bool:
         """Whether to complete a Gram matrix of which `known` columns are at hand."""
         matrix, size = self.block.matrix, len(self.columns)
-        factoring = (size**3 - known**3) / 6 / FACTOR_PRODUCTS_PER_ENTRY
         price = share * matrix.gram_passes * (1 - (known / size) ** 2)
-        price += factoring / (matrix.entries + OVERHEAD_ENTRIES)
+        price += host_passes(matrix, (size**3 - known**3) / 6)
         budget = self.budget + 2 * self._cg.products
         if not gram_fits(size, self.design.matrix.nbytes, self._copied_bytes()):
             budget = 2 * (self._cg.products - CG_PASSES)  # only once CG has proved slow

@@ -14,7 +14,6 @@ import numpy as np
 from ... import _kernels
 from ..._backends import memory
 from ..._typing import Floats, Indices, Mask
-from ..costs import OVERHEAD_ENTRIES
 from ..design import Design
 from ..rounding import EPS
 
@@ -47,7 +46,7 @@ class Stakes:
 
     def __init__(self, design: Design, first_try: int, share: float) -> None:
         X, self._next_try = design.matrix, first_try
-        step = 2 * X.entries / X.speed + VECTOR_PASSES * sum(X.shape) + OVERHEAD_ENTRIES
+        step = (2 * X.entries + X.overhead) / X.speed + VECTOR_PASSES * sum(X.shape)
         self._per_step = share * step
 
     def offer(self, steps: int) -> float:

@@ -11,7 +11,7 @@ from ..._backends.labels import Rows
 from ..._backends.matrices import Matrix, weighted
 from ..._backends.space import HOST
 from ..._typing import Array, Floats
-from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES
+from ..costs import host_passes
 from ..design import Design
 from ..lasso.working_set import WorkingSet
 from . import row_space
@@ -47,8 +47,7 @@ MAX_CREEPS = 8
 
 def factor_passes(matrix: Matrix) -> float:
     """About how many passes over the matrix a Cholesky factor of its Gram matrix costs."""
-    entries = matrix.shape[1] ** 3 / 6 / FACTOR_PRODUCTS_PER_ENTRY
-    return entries / (matrix.entries + OVERHEAD_ENTRIES)
+    return host_passes(matrix, matrix.shape[1] ** 3 / 6)
 
 
 class Curvature:
@@ -156,7 +155,7 @@ class Curvature:
     def update(self, rows: Rows, ridge: Floats, smooth: bool) -> None:
         """Give the set a model for the next step, unless the last will do."""
         X, matrix = self._design.matrix, self._set.block.matrix
-        costly = matrix.gram_passes * matrix.entries > X.entries + OVERHEAD_ENTRIES
+        costly = matrix.gram_passes * matrix.entries > X.entries + X.overhead
         self.exact = False
         self._credit -= STEP_PASSES
         if costly and self.factored and (self._moved < STALE_MOVE or self.in_credit):

@@ -8,7 +8,6 @@ import numpy as np
 
 from ..._backends.space import HOST
 from ..._typing import Floats, Mask
-from ..costs import OVERHEAD_ENTRIES
 from ..lasso.descent import MATRIX_FREE_PATIENCE, PATIENCE
 from ..lasso.working_set import MAX_GROWTH, MIN_SPARE, WorkingSet
 from ..rounding import EPS
@@ -185,7 +184,7 @@ class LogisticNewton:
     def _take_steps(self, aim: Aim, progress: _Progress) -> Move:
         """One, or a few if they are cheap beside the pass that ends them. Returns the last."""
         X, scale = self._at.design.matrix, aim.objective or 1
-        dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + OVERHEAD_ENTRIES)
+        dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + X.overhead)
         move = self._stepper.step(aim, progress.gain / scale)
         for _ in range(MAX_EXTRA_STEPS if dear and not (aim.rough or X.remote) else 0):
             if move.dual is not None or move.gain <= EPS * scale:

@@ -1,13 +1,14 @@
 """The Hessian of a Newton step: the columns under new row weights, plus a ridge."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ... import _kernels
 from ..._backends.matrices import Matrix
-from ..._backends.space import HOST
+from ..._backends.space import HOST, Space
 from ..._typing import Array, Floats
 from ..design import Design
 
@@ -26,8 +27,9 @@ class Quadratic(Design):
     def max_rank(self) -> int:
         return self.matrix.shape[0] + int(np.count_nonzero(self.ridge))
 
-    def normal(self, v: Floats) -> Floats:
-        return super().normal(v) + self.ridge * v
+    def normal_on(self, space: Space) -> Callable[[Array], Array]:
+        normal, ridge = super().normal_on(space), space.asarray(self.ridge)
+        return lambda v: normal(v) + ridge * v
 
     def gram(self, start: int = 0) -> Floats:
         gram = super().gram(start)

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._backends.matrices import weighted
 from ..._typing import Array
-from ..costs import OVERHEAD_ENTRIES
 from ..design import Design
 from ..lasso.working_set import WorkingSet
 
@@ -47,7 +46,7 @@ class RowSample:
         """Of the rows that the next sample should have; 1 if a sample would not pay."""
         matrix = self._set.block.matrix
         n, p = matrix.shape
-        cheap = SAMPLE_PASSES * self._design.matrix.entries + SAMPLE_CALLS * OVERHEAD_ENTRIES
+        cheap = SAMPLE_PASSES * self._design.matrix.entries + SAMPLE_CALLS * matrix.overhead
         share = max(ROWS_PER_COLUMN * p / n, cheap / (matrix.gram_passes * matrix.entries))
         share *= self._boost * (GROWTH if settled else 1)
         pays = share <= MAX_SHARE and (1 - share) * matrix.gram_passes >= MIN_SAVING

@@ -16,7 +16,7 @@ from ... import _kernels
 from ..._backends.matrices import Matrix
 from ..._backends.space import HOST
 from ..._typing import Floats
-from ..costs import FACTOR_PRODUCTS_PER_ENTRY, OVERHEAD_ENTRIES, gram_fits
+from ..costs import FACTOR_PRODUCTS_PER_ENTRY, gram_fits, host_passes
 from ..design import Design
 
 # The subtraction loses the digits of the largest eigenvalue over the ridge, and must keep a few.
@@ -32,8 +32,8 @@ def passes(matrix: Matrix, ridge: Floats) -> float:
         return np.inf
     if not gram_fits(2 * n, matrix.nbytes):  # there are three matrices and a factor
         return np.inf
-    factoring = FACTORS * (n**3 / 6 / FACTOR_PRODUCTS_PER_ENTRY + SETUP_SWEEPS * n * n)
-    return matrix.gram_passes * n / p + factoring / (matrix.entries + OVERHEAD_ENTRIES)
+    products = n**3 / 6 + SETUP_SWEEPS * n * n * FACTOR_PRODUCTS_PER_ENTRY
+    return matrix.gram_passes * n / p + host_passes(matrix, FACTORS * products)
 
 
 def solver(model: Design, products: Floats, ridge: float) -> Callable[[Floats], Floats] | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import _kernels
 from ..._backends.matrices import Matrix
-from ..._backends.space import HOST
+from ..._backends.space import HOST, Space
 from ..._typing import Array, Floats
 from ..design import Design
 
@@ -110,8 +110,10 @@ class ColumnSystem:
             half = np.linalg.inv(np.linalg.qr(stacked, mode="r")) / scales[:, None]
             self._inverse = lambda right: half @ (right @ half)
         else:
+            space = model.matrix.column_space
+            normal, added = model.normal_on(space), space.asarray(diagonal)
             self._inverse = _iterative_inverse(
-                lambda v: model.normal(v) + diagonal * v, model.norms**2 + diagonal, COLUMN_FORCING
+                lambda v: normal(v) + added * v, model.norms**2 + diagonal, COLUMN_FORCING, space
             )
 
     def centred(self, forces: Floats, lift: float) -> Floats:
@@ -204,13 +206,16 @@ class RowSystem:
         self._curvature, self._ridge = self._to_host(curvature), ridge
         diagonal = 1 / self._curvature + 8 * MIN_DAMPING * self._diagonal
         if self.method == "CG":
-            X, factors = self._design.matrix, self._factors
+            X = self._design.matrix
+            row_normal = X.row_normal(self._factors)
 
             def product(v: Floats) -> Floats:
-                through = self._to_host(X.matvec(factors * X.rmatvec(self._to_space(v))))
+                through = self._to_host(row_normal(self._to_space(v)))
                 return through + diagonal * v + self._level * v.sum()
 
-            self._inverse = _iterative_inverse(product, diagonal + self._diagonal, ROW_FORCING)
+            self._inverse = _iterative_inverse(
+                product, diagonal + self._diagonal, ROW_FORCING, HOST
+            )
         else:
             self._inverse = cholesky_inverse(self._products + self._level, diagonal)
         if self._design.mean is not None:
@@ -251,11 +256,15 @@ def cholesky_inverse(matrix: Floats, diagonal: Floats) -> Inverse:
     return _kernels.factor.Cholesky(matrix).solve
 
 
-def _iterative_inverse(product: Inverse, diagonal: Floats, forcing: float) -> Inverse:
-    """Conjugate gradients, until the residual has fallen by the factor `forcing`."""
+def _iterative_inverse(
+    product: Callable[[Array], Array], diagonal: Floats, forcing: float, space: Space
+) -> Inverse:
+    """Conjugate gradients in `space`, until the residual has fallen by the factor `forcing`."""
+    diagonal, dot = space.asarray(diagonal), space.dot
 
     def solve(right: Floats) -> Floats:
-        x, residual, direction = np.zeros_like(right), right.copy(), right / diagonal
+        residual = space.asarray(right.copy())
+        x, direction = space.xp.zeros_like(residual), residual / diagonal
         size = dot(direction, residual)
         goal = forcing**2 * size
         for _ in range(MAX_PRODUCTS):
@@ -266,7 +275,7 @@ def _iterative_inverse(product: Inverse, diagonal: Floats, forcing: float) -> In
             scaled = residual / diagonal
             size, previous = dot(scaled, residual), size
             direction = scaled + size / previous * direction
-        return x
+        return space.to_host(x)
 
     return solve
 
