@@ -1,4 +1,4 @@
-"""Runs every test with CuPy as a backend, then times the GPU against the CPU and prints a table.
+"""Runs the tests that use a GPU, then times it against the CPU and prints the tables.
 
 From the root of a clone: python -m asv_bench.check_gpu
 """
@@ -9,6 +9,8 @@ import sys
 import timeit
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,10 @@ COLUMNS, CHANNELS, QUANTILES = 200, 32, 100
 QUEUED = 10
 # What a loss should reach of the copy bandwidth, and a solver's least gain over the CPU.
 BANDWIDTH_GOAL, SPEED_GOAL = 0.8, 10
+# The elements of a loss that are drawn at random. The rest repeat them.
+DISTINCT = 10**6
+CONVEX = ("ols", "nnls", "lasso", "logistic_l2", "logistic_l1", "huber_l2", "quantile_l1")
+PENALISED = CONVEX[2:5]
 
 
 def plain_losses(cp):
@@ -70,44 +76,98 @@ def queued_seconds(function, *arrays):
     return elapsed / QUEUED, result
 
 
+def header(*names):
+    print("\n|", " | ".join(names), "|\n|" + " --- |" * len(names))
+
+
 def show(name, times, verdict):
-    print(f"| {name:24} |", *(f"{1e3 * t:11.3f} |" for t in times), f"{verdict:38} |", flush=True)
+    print(f"| {name:32} |", *(f"{1e3 * t:9.3f} |" for t in times), f"{verdict} |", flush=True)
+
+
+def gain(slow, fast, goal=0):
+    return f"{slow / fast:.1f} times" + "  (below goal)" * (slow < goal * fast)
 
 
 def time_losses(cupy, elements, bandwidth):
+    header("loss and gradient", "CPU, ms", "plain CuPy", "CUDA", "against the copy, or the CPU")
     for dtype in (np.float32, np.float64):
         for name, plain in plain_losses(cupy).items():
             pairwise = name == "quantile_huber"
             shape = (max(elements // QUANTILES**2, 1), QUANTILES) if pairwise else elements
-            arrays, fused = (
-                losses.inputs(name, shape, dtype),
-                getattr(tw.losses, f"{name}_and_grad"),
-            )
+            drawn = losses.inputs(name, min(elements, DISTINCT), dtype)
+            arrays = [np.resize(array, shape) for array in drawn]
+            fused = getattr(tw.losses, f"{name}_and_grad")
             cpu, expected = seconds(partial(fused, *arrays), 3)
             gpu, found = queued_seconds(fused, *arrays)
             np.testing.assert_allclose(float(found[0]), expected[0], rtol=1e-5)
             share = 3 * arrays[1].nbytes / gpu / bandwidth  # two arrays are read and one is written
             verdict = f"{share:.0%} of copy bandwidth" + "  (below goal)" * (share < BANDWIDTH_GOAL)
-            verdict = f"{cpu / gpu:.1f} times the CPU" if pairwise else verdict
+            verdict = gain(cpu, gpu) if pairwise else verdict
             show(
                 f"{name}, {dtype.__name__}", [cpu, queued_seconds(plain, *arrays)[0], gpu], verdict
             )
 
 
-def problems(entries):
-    """Each solver, with float64 data of this many entries."""
-    X, y = data.correlated(entries // COLUMNS, COLUMNS)
-    for name in ("ols", "nnls", "lasso", "logistic_l2", "logistic_l1", "huber_l2", "quantile_l1"):
-        solver, target = getattr(tw, name), y > 0 if "logistic" in name else y
+def time_autograd(torch, elements):
+    """A forward and a backward pass, against what one would write in PyTorch."""
+
+    def quantile_huber(y, p, tau):
+        d = y[:, None, :] - p[:, :, None]
+        terms = torch.nn.functional.huber_loss(d, torch.zeros_like(d), reduction="none")
+        return ((tau[:, :, None] - (d.detach() < 0).float()).abs() * terms).sum(2).mean()
+
+    def steps(loss, arrays):
+        for _ in range(QUEUED):
+            (gradient,) = torch.autograd.grad(loss(*arrays), arrays[1])
+        return gradient.sum().item()  # which waits for the device
+
+    header("under autograd, float32", "PyTorch, ms", "thalweg", "gain")
+    usual = {
+        "huber": lambda y, p: torch.nn.functional.huber_loss(p, y),
+        "quantile_huber": quantile_huber,
+    }
+    batches = 32, max(elements // QUANTILES**2, 1)
+    shapes = {"huber": [(256,), (elements,)], "quantile_huber": [(n, QUANTILES) for n in batches]}
+    for name, plain in usual.items():
+        for shape in shapes[name]:
+            drawn = losses.inputs(name, DISTINCT, np.float32)
+            arrays = [torch.asarray(np.resize(array, shape), device="cuda") for array in drawn]
+            arrays[1].requires_grad_()
+            calls = (partial(steps, loss, arrays) for loss in (plain, getattr(tw.losses, name)))
+            times = [seconds(call, 3)[0] / QUEUED for call in calls]
+            show(f"{name}, {' x '.join(map(str, shape))}", times, gain(*times))
+
+
+def regressions(X, y, names=CONVEX):
+    for name in names:
+        solver, target = getattr(tw, name), y > np.median(y) if "logistic" in name else y
         options = {"lam": 1.0} if name.endswith("l2") else {}
         if name.endswith(("l1", "lasso")):
             options = {"lam": tw.lam_max(solver, X, target, fit_intercept=True) / 20}
         yield name, partial(solver, fit_intercept=True, **options), X, target
-    del X
+
+
+def separations(entries):
     yield "ica", tw.ica, separation.recording(CHANNELS, entries // CHANNELS)
     count = entries // CHANNELS**2
     distinct = separation.covariances(min(count, 1000), CHANNELS, orthogonal=False)
     yield "ajd", tw.ajd, np.resize(distinct, (count, CHANNELS, CHANNELS))
+
+
+def other_shapes(X, y):
+    """Regressions on the same entries in other forms, on a few of them, and on word counts."""
+    rng = np.random.default_rng(0)
+
+    def reshaped(p, rows=None):
+        A = X.ravel()[: X.size // p * p].reshape(-1, p)[:rows]
+        return A, data.target(A, rng.choice(p, min(p // 2, 50), replace=False), rng)
+
+    yield regressions(X.astype(np.float32), y)
+    yield regressions(*reshaped(max(COLUMNS // 10, 2)))
+    yield regressions(*reshaped(COLUMNS * 10), CONVEX[:-1])
+    yield regressions(*reshaped(int(4.5 * X.size**0.5)), PENALISED)
+    yield regressions(*data.text_like(len(X), max(len(X) // 10, 200), COLUMNS // 10 + 1), PENALISED)
+    yield regressions(*reshaped(COLUMNS // 2, max(len(X) // 50, 100)))
 
 
 def generic(solver, *arrays):
@@ -115,20 +175,36 @@ def generic(solver, *arrays):
         return solver(*arrays)
 
 
-def time_solvers(entries):
-    for name, solver, *arrays in problems(entries):
-        cpu, expected = seconds(partial(solver, *arrays), 1)
+def race(solver, *arrays):
+    """The seconds on the CPU and on the GPU, once they are seen to agree."""
+    cpu, expected = seconds(partial(solver, *arrays), 1)
+    gpu, found = seconds(bind("cupy", solver, *arrays), 3)
+    assert found.converged
+    single = arrays[0].dtype == np.float32
+    np.testing.assert_allclose(found.objective, expected.objective, rtol=1e-5 if single else 1e-6)
+    return cpu, gpu
+
+
+def time_solvers(entries, more_shapes):
+    header("solver", "CPU, ms", "generic code on CuPy", "CUDA", "against the CPU")
+    X, y = data.correlated(entries // COLUMNS, COLUMNS)
+    for name, solver, *arrays in chain(regressions(X, y), separations(entries)):
+        cpu, gpu = race(solver, *arrays)
         plain = seconds(bind("cupy", partial(generic, solver), *arrays), 1)[0]
-        gpu, found = seconds(bind("cupy", solver, *arrays), 1)
-        np.testing.assert_allclose(found.objective, expected.objective, rtol=1e-6)
-        verdict = f"{cpu / gpu:.1f} times the CPU" + "  (below goal)" * (cpu < SPEED_GOAL * gpu)
-        show(name, [cpu, plain, gpu], verdict)
+        show(name, [cpu, plain, gpu], gain(cpu, gpu, SPEED_GOAL))
+    if more_shapes:
+        header("solver and X", "CPU, ms", "CUDA", "against the CPU")
+        for name, solver, A, target in chain.from_iterable(other_shapes(X, y)):
+            form = A.dtype if isinstance(A, np.ndarray) else f"{A.nnz} entries"
+            times = race(solver, A, target)
+            show(f"{name}, {A.shape[0]} x {A.shape[1]}, {form}", times, gain(*times))
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--elements", type=float, default=1e8, help="of each loss (default: 1e8)")
     parser.add_argument("--gigabytes", type=float, default=4, help="of each X (default: 4)")
+    parser.add_argument("--more-shapes", action="store_true", help="narrow, wide, sparse and so on")
     parser.add_argument("--skip-tests", action="store_true")
     options = parser.parse_args(arguments)
     try:
@@ -138,7 +214,7 @@ def main(arguments=None):
     if not cupy.cuda.is_available():
         parser.error("CuPy finds no GPU")
 
-    tests, status = [sys.executable, "-m", "pytest", "-q"], 0
+    tests, status = [sys.executable, "-m", "pytest", "-q", "-k", "cupy or gpu or torch or jax"], 0
     if not options.skip_tests:
         status = subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
     tw.show_config()
@@ -147,11 +223,11 @@ def main(arguments=None):
     bandwidth = 2 * source.nbytes / queued_seconds(cupy.copyto, source, source)[0]
     print(f"{'tests:':10}{'skipped' if options.skip_tests else 'FAILED' if status else 'passed'}")
     print(f"{'copy:':10}{bandwidth / 1e9:.0f} GB/s, read and written")
-    print(f"{'sizes:':10}{elements} elements for a loss, {options.gigabytes:g} GB for a solver\n")
-    columns = (f"{name:>11} |" for name in ("CPU, ms", "plain CuPy", "CUDA"))
-    print(f"| {'':24} |", *columns, f"{'':38} |\n|{' --- |' * 5}")
+    print(f"{'sizes:':10}{elements} elements for a loss, {options.gigabytes:g} GB for a solver")
     time_losses(cupy, elements, bandwidth)
-    time_solvers(int(options.gigabytes * 1e9 / 8))
+    if find_spec("torch") and (torch := import_module("torch")).cuda.is_available():
+        time_autograd(torch, elements)
+    time_solvers(int(options.gigabytes * 1e9 / 8), options.more_shapes)
     return status
 
 

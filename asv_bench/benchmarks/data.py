@@ -12,7 +12,7 @@ def correlated(n, p, rho=0.6):
         X[j] *= np.sqrt(1 - rho**2)
         X[j] += rho * X[j - 1]
     X = np.ascontiguousarray(X.T)
-    return X, _target(X, rng.choice(p, min(p // 2, 50), replace=False), rng)
+    return X, target(X, rng.choice(p, min(p // 2, 50), replace=False), rng)
 
 
 def text_like(n, p, words_per_row=100):
@@ -22,9 +22,9 @@ def text_like(n, p, words_per_row=100):
     words = (p ** rng.random(len(rows))).astype(np.int32)
     X = sp.csr_array((np.ones(len(rows)), (rows, words)), shape=(n, p))
     X.data = np.log1p(X.data) * np.log1p(X.indices)
-    return X, _target(X, rng.choice(p // 20, p // 100, replace=False), rng)
+    return X, target(X, rng.choice(p // 20, p // 100, replace=False), rng)
 
 
-def _target(X, support, rng):
+def target(X, support, rng):
     signal = X[:, support] @ rng.standard_normal(len(support))
     return signal + signal.std() / 3 * rng.standard_normal(len(signal))

@@ -26,8 +26,12 @@ def test_the_page_runs(cupy):
 def test_the_table_has_every_loss_and_solver(cupy, capsys, monkeypatch):
     for name, value in {"COLUMNS": 6, "CHANNELS": 3, "QUANTILES": 5, "QUEUED": 1}.items():
         monkeypatch.setattr(check_gpu, name, value)
-    assert check_gpu.main(["--skip-tests", "--elements=100", "--gigabytes=2e-5"]) == 0
-    rows = re.findall(r"^\| (\w+).*\d \|.*(?:CPU|bandwidth)", capsys.readouterr().out, re.MULTILINE)
+    assert (
+        check_gpu.main(["--skip-tests", "--elements=100", "--gigabytes=8e-5", "--more-shapes"]) == 0
+    )
+    rows = re.findall(
+        r"^\| (\w+).*\d \|.*(?:times|bandwidth)", capsys.readouterr().out, re.MULTILINE
+    )
     assert set(rows) == {*SOLVERS, *check_gpu.plain_losses(cupy)}
 
 
