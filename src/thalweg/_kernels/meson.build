@@ -4,18 +4,29 @@ numpy_include = run_command(
   py, '-c', 'import numpy; print(numpy.get_include())', check: true,
 ).stdout().strip()
 
+# clang-cl ignores GCC's -f options unless they have this prefix.
+gnu = cc.get_id() == 'clang-cl' ? '/clang:' : ''
+
 kernel_dep = declare_dependency(
   dependencies: [dependency('threads'), cc.find_library('m', required: false)],
   include_directories: include_directories('.'),
   compile_args: ['-I' + numpy_include, '-DNPY_NO_DEPRECATED_API=NPY_2_0_API_VERSION']
-  # The first two let loops with selects and square roots vectorise, and change no value.
-  # The third allows fused multiply-adds, which -std=c11 turns off.
-  + cc.get_supported_arguments('-fno-math-errno', '-fno-trapping-math', '-ffp-contract=fast'),
+  + cc.get_supported_arguments(
+    # The first two let loops with selects and square roots vectorise, and change no value.
+    f'@gnu@-fno-math-errno',
+    f'@gnu@-fno-trapping-math',
+    # This allows fused multiply-adds, which -std=c11 turns off.
+    f'@gnu@-ffp-contract=fast',
+    # An error from GCC 14 on, so that older compilers refuse the same code.
+    '-Werror=incompatible-pointer-types',
+  ),
 )
 
 cython_args = [
   '-I', meson.project_source_root() / 'src',
   '-X', 'boundscheck=False,wraparound=False,cdivision=True,initializedcheck=False,binding=False',
+  # The kernels' globals are constants, and the pool synchronises itself with atomics.
+  '-X', 'freethreading_compatible=True',
 ]
 
 py.install_sources('__init__.py', 'threads.py', subdir: 'thalweg/_kernels')
@@ -36,7 +47,7 @@ py.extension_module(
   subdir: 'thalweg/_kernels',
 )
 
-force_inline = cc.get_argument_syntax() == 'gcc' ? ['-DCYTHON_INLINE=inline __attribute__((always_inline))'] : []
+force_inline = cc.get_id() == 'msvc' ? [] : ['-DCYTHON_INLINE=inline __attribute__((always_inline))']
 
 levels = {'baseline': []}
 if host_machine.cpu_family() == 'x86_64' and cc.has_argument('-march=x86-64-v4')

@@ -8,7 +8,7 @@ from thalweg._kernels.short cimport floats, new_vector
 from thalweg._kernels.vectors cimport dot
 
 cdef extern from "numpy/arrayobject.h":
-    cnp.npy_intp PyArray_CountNonzero(object array) except -1
+    cnp.npy_intp PyArray_CountNonzero(cnp.ndarray array) except -1
 
 cnp.import_array()
 
@@ -31,7 +31,7 @@ cdef double pairwise(const double* a, const double* b, Py_ssize_t n) noexcept no
 
 def count(values):
     """How many entries are not zero."""
-    return PyArray_CountNonzero(cnp.PyArray_FROM_O(values))
+    return PyArray_CountNonzero(<cnp.ndarray>cnp.PyArray_FROM_O(values))
 
 
 def total(values):

@@ -17,17 +17,29 @@ static inline int compare_and_swap(atomic_ptrdiff_t *cell, ptrdiff_t expected, p
     return atomic_compare_exchange_strong(cell, &expected, value);
 }
 
-#if defined(__x86_64__) && defined(__GNUC__)
+/* GCC, Clang and clang-cl define __x86_64__, and MSVC does not. */
+#ifdef __x86_64__
+#include <cpuid.h>
+
 #define spin_pause __builtin_ia32_pause
 
-/* The x86-64 level of this CPU. The builtin also asks whether the OS saves the wide registers. */
+static inline int has_all(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+/* The x86-64 level of this CPU. __builtin_cpu_supports would need compiler-rt, which a clang-cl
+ * build does not link. */
 static inline int cpu_level(void) {
-    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-          __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")))
+    /* The bits of XCR0 that say the OS saves the XMM and YMM registers, and the mask and ZMM ones. */
+    const unsigned ymm_state = 0x06, zmm_state = 0xe0;
+    unsigned eax, ebx, ecx, edx, saved;
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) ||
+        !has_all(ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C | bit_MOVBE))
         return 1;
-    if (!(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-          __builtin_cpu_supports("avx512cd") && __builtin_cpu_supports("avx512dq") &&
-          __builtin_cpu_supports("avx512vl")))
+    __asm__ volatile("xgetbv" : "=a"(saved), "=d"(edx) : "c"(0));
+    if (!has_all(saved, ymm_state) || !__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) ||
+        !has_all(ebx, bit_AVX2 | bit_BMI | bit_BMI2))
+        return 1;
+    if (!has_all(saved, zmm_state) ||
+        !has_all(ebx, bit_AVX512F | bit_AVX512BW | bit_AVX512CD | bit_AVX512DQ | bit_AVX512VL))
         return 3;
     return 4;
 }
