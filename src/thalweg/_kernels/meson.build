@@ -29,7 +29,7 @@ cython_args = [
   '-X', 'freethreading_compatible=True',
 ]
 
-py.install_sources('__init__.py', 'threads.py', subdir: 'thalweg/_kernels')
+py.install_sources('__init__.py', 'quotas.py', 'threads.py', subdir: 'thalweg/_kernels')
 # The CUDA sources are compiled on the user's machine, for its card.
 install_subdir(
   'cuda',

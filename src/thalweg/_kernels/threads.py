@@ -1,5 +1,6 @@
-"""Puts the thread pool under OMP_NUM_THREADS and threadpoolctl, and makes it safe to fork."""
+"""Puts the thread pool under OMP_NUM_THREADS, threadpoolctl and CPU quotas, and lets it fork."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from typing import Any
 
 import threadpoolctl
 
+from . import quotas
 from . import thalweg_runtime as runtime
 
 
@@ -31,12 +33,16 @@ def _default_threads() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # Threads beyond a quota spend it on spinning, and the kernel then pauses them all.
+    return math.ceil(min(cores or 1, quotas.cores()))
 
 
 @cache
-def _blas_libraries() -> list[Any]:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+def _controllers() -> tuple[Any, Any]:
+    """The BLAS libraries, and a selection of no libraries."""
+    loaded = threadpoolctl.ThreadpoolController()
+    return loaded.select(user_api="blas"), loaded.select(user_api=[])
 
 
 @contextmanager
@@ -44,16 +50,21 @@ def serial_blas() -> Iterator[None]:
     """For small NumPy factorisations, after which BLAS threads would spin against ours for 0.1 s.
 
     Only a caller that finds several threads restores them, so calls may overlap without a lock.
+    `blas.limit(limits=1)` would also restore the 1 that an overlapping call had set.
     """
-    counts = [(library, library.num_threads or 1) for library in _blas_libraries()]
+    blas, nothing = _controllers()
+    counts = [(library, library.num_threads or 1) for library in blas.lib_controllers]
     threaded = [(library, count) for library, count in counts if count > 1]
-    try:
-        for library, _ in threaded:
-            library.set_num_threads(1)
-        yield
-    finally:
-        for library, count in threaded:
-            library.set_num_threads(count)
+    # Once a thread has set OpenBLAS's count, threadpoolctl ignores all other threads until the
+    # first leaves its outermost `limit` block.
+    with nothing.limit():
+        try:
+            for library, _ in threaded:
+                library.set_num_threads(1)
+            yield
+        finally:
+            for library, count in threaded:
+                library.set_num_threads(count)
 
 
 def start() -> None:
