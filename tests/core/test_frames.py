@@ -1,5 +1,7 @@
 """Labels are kept, and never matched by position where they say otherwise."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -86,3 +88,28 @@ def test_a_separation_refuses_other_channels():
         result.transform(FRAME.T.rename(index={"age": "height"}))
     with pytest.raises(ValueError, match="rows with other names"):
         result.transform(FRAME[:3])  # square, and not transposed
+
+
+MISSING_LABELS = {
+    "NaN": lambda: pd.Index([1.0, 2.0, np.nan]),
+    "NA": lambda: pd.Index(["a", "b", None], dtype="string"),
+    "NaT": lambda: pd.to_datetime(["2020-01-01", "2021-01-01", None]),
+    "levels": lambda: pd.MultiIndex.from_arrays([["a", "a", "b"], [1.0, np.nan, np.nan]]),
+}
+
+
+@pytest.mark.parametrize("labels", MISSING_LABELS.values(), ids=list(MISSING_LABELS))
+def test_a_missing_label_matches_itself(labels):
+    frame = pd.DataFrame(X, columns=labels())
+    fit = pickle.loads(pickle.dumps(tw.ols(frame, Y)))
+    assert_allclose(fit.predict(frame), X @ np.linalg.lstsq(X, Y)[0])
+    assert_allclose(tw.ica(frame.T).transform(frame.T), tw.ica(X.T).transform(X.T), atol=1e-6)
+    with pytest.raises(ValueError, match="columns in another order"):
+        fit.predict(frame.iloc[:, ::-1])
+    with pytest.raises(ValueError, match="X and penalty_weights have the same labels in another"):
+        tw.lasso(frame, Y, 1.0, penalty_weights=pd.Series([1, 2, 3], labels()[::-1]))
+
+
+def test_a_lazy_frame_is_refused_with_the_remedy():
+    with pytest.raises(TypeError, match=r"X is a polars LazyFrame; pass X.collect\(\)"):
+        tw.ols(pl.DataFrame(X).lazy(), Y)

@@ -1,6 +1,7 @@
 """Turns lists, data frames and arrays into real arrays, or says why that cannot be done."""
 
 import numbers
+from collections import deque
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +12,9 @@ from .._typing import Array
 from . import frames
 from .dispatch import blocks, is_dask, is_sparse, space_of
 from .space import Space
+
+_NESTED = (list, tuple, deque)
+_MAX_AXES = 64  # NumPy's limit, past which it refuses the value
 
 
 def position(name: str, index: Any) -> str:
@@ -26,6 +30,7 @@ def real_array(name: str, value: Any, space: Space) -> Array:
     plain = type(value) is np.ndarray and value.dtype.kind in "biuf" and value.dtype.isnative
     if plain and space.is_numpy:
         return value
+    value = frames.unwrapped(value)
     if is_sparse(value):
         raise TypeError(f"{name} must be dense, not a sparse matrix")
     if is_dask(value):
@@ -55,11 +60,31 @@ def is_single(array: Array, space: Space) -> bool:
     return bool(xp.isdtype(array.dtype, "real floating") and xp.finfo(array.dtype).bits <= 32)
 
 
+def refuse_unreadable(name: str, value: Any) -> None:
+    """Refuse what `np.asarray` would misread: masked entries, and a frame that is only a plan."""
+    frames.refuse_lazy(name, value)
+    if (first := _first_masked(value)) is not None:
+        raise ValueError(f"{position(name, first)} is masked; drop or fill it")
+
+
+def _first_masked(value: Any, depth: int = 0) -> tuple[int, ...] | None:
+    """The index of the first masked entry in an array, or in nested sequences of them."""
+    if isinstance(value, np.ndarray):
+        mask = getattr(value, "mask", None)
+        return tuple(np.argwhere(mask)[0]) if mask is not None and np.any(mask) else None
+    if not isinstance(value, _NESTED) or depth == _MAX_AXES:
+        return None
+    if any(issubclass(kind, (*_NESTED, np.ndarray)) for kind in set(map(type, value))):
+        for i, item in enumerate(value):
+            if (rest := _first_masked(item, depth + 1)) is not None:
+                return (i, *rest)
+    return None
+
+
 def _host_array(name: str, value: Any) -> NDArray[Any]:
+    refuse_unreadable(name, value)
     if frames.is_labelled(value):
         value = frames.values(name, value)
-    elif isinstance(value, np.ndarray) and np.any(mask := getattr(value, "mask", False)):
-        raise ValueError(f"{position(name, np.argwhere(mask)[0])} is masked; drop or fill it")
     try:
         array = np.asarray(value)
     except ValueError as error:

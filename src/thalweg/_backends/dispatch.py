@@ -6,10 +6,20 @@ from typing import Any
 
 import array_api_compat as compat
 import numpy as np
+from numpy.typing import NDArray
 
+from .._typing import Array
+from .frames import unwrapped
 from .space import HOST, Space
 
 _DLPACK_HOSTS = (1, 3)  # kDLCPU, and kDLCUDAHost for pinned memory
+
+
+class _Sharded(Space):
+    """JAX's arrays that span several devices. JAX places what is combined with them."""
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return np.asarray(array)  # DLPack describes only an array on one device
 
 
 def is_sparse(value: Any) -> bool:
@@ -21,8 +31,13 @@ def is_sparse(value: Any) -> bool:
 
 
 def is_dask(value: Any) -> bool:
-    """Whether this is a Dask array, data frame or series."""
-    return hasattr(type(value), "__dask_graph__") and hasattr(type(value), "ndim")
+    """Whether this is a Dask array, data frame or series, bare or in an xarray object."""
+    if not hasattr(type(value), "__dask_graph__"):
+        return False
+    # Libraries that can wrap a Dask array define the method too, whatever they hold.
+    kind = type(unwrapped(value))
+    method = getattr(kind, "__dask_graph__", None)
+    return method is not None and method.__module__.startswith("dask") and hasattr(kind, "ndim")
 
 
 def blocks() -> Any:
@@ -36,6 +51,8 @@ def space_of(value: Any) -> Space | None:
         return HOST if value.ndim else None
     if value is None or isinstance(value, (int, float, list, tuple, np.generic)):
         return None
+    if (inner := unwrapped(value)) is not value:
+        return space_of(inner)
     if is_sparse(value):
         return HOST if type(value).__module__.startswith("scipy") else space_of(value.data)
     if is_dask(value):
@@ -43,9 +60,8 @@ def space_of(value: Any) -> Space | None:
     if hasattr(type(value), "blocked_space"):
         return blocks().BLOCKED
     if compat.is_array_api_obj(value):
-        device = compat.device(value)
-        sharded = hasattr(device, "device_set")  # JAX places what is combined with such an array
-        return Space(compat.array_namespace(value), None if sharded else device)
+        xp, device = compat.array_namespace(value), compat.device(value)
+        return _Sharded(xp, None) if hasattr(device, "device_set") else Space(xp, device)
     return HOST if hasattr(value, "__array__") else None
 
 
@@ -56,7 +72,7 @@ def solver_space(space: Space, **arguments: Any) -> Space:
     if space.library == "dask":
         return blocks().BLOCKED
     if space.library in ("torch", "jax"):
-        arrays = {name: value for name, value in arguments.items() if space_of(value)}
+        arrays = {name: unwrapped(value) for name, value in arguments.items() if space_of(value)}
         for name, array in arrays.items():
             if not hasattr(array, "__dlpack_device__"):
                 raise TypeError(
@@ -64,11 +80,16 @@ def solver_space(space: Space, **arguments: Any) -> Space:
                 )
             if "sparse" in str(getattr(array, "layout", "")):
                 raise TypeError(f"{name} is a sparse tensor; pass a SciPy sparse matrix")
-        if array.__dlpack_device__()[0] in _DLPACK_HOSTS:
+        if _shard(array).__dlpack_device__()[0] in _DLPACK_HOSTS:
             return HOST
     if "float64" not in space.xp.__array_namespace_info__().dtypes(device=space.device):
         raise TypeError(f"a gap needs float64, which {space} does not have; move X to the CPU")
     return space
+
+
+def _shard(array: Array) -> Array:
+    """A part of the array that is on one device."""
+    return array.addressable_data(0) if isinstance(space_of(array), _Sharded) else array
 
 
 def common_space(**arguments: Any) -> Space:

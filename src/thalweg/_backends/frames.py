@@ -1,4 +1,4 @@
-"""Reads pandas and polars objects, and the names of Arrow tables, without importing any of them."""
+"""Reads pandas, polars and xarray objects, and Arrow's names, without importing any of them."""
 
 import sys
 from collections import Counter
@@ -27,6 +27,16 @@ def is_labelled(value: Any) -> bool:
     return _is_pandas(value) or _is(value, "polars", "DataFrame", "Series")
 
 
+def unwrapped(value: Any) -> Any:
+    """The array, of any library, that an xarray object holds; or else the value."""
+    return value.data if _is(value, "xarray", "DataArray", "Variable") else value
+
+
+def refuse_lazy(name: str, value: Any) -> None:
+    if _is(value, "polars", "LazyFrame"):
+        raise TypeError(f"{name} is a polars LazyFrame; pass {name}.collect()")
+
+
 def is_missing(entry: Any) -> bool:
     return entry is None or entry is getattr(sys.modules.get("pandas"), "NA", None)
 
@@ -34,13 +44,29 @@ def is_missing(entry: Any) -> bool:
 def column_names(value: Any) -> tuple[Any, ...] | None:
     if _is(value, "pyarrow", "Table", "RecordBatch"):
         return tuple(value.column_names)
+    if _is(value, "xarray", "DataArray") and value.ndim == 2:
+        labels = value.indexes.get(value.dims[1])
+        return None if labels is None else tuple(labels)
     lazy = _is(value, "dask.dataframe", "DataFrame")
     return tuple(value.columns) if lazy or _is_frame(value) else None
 
 
 def index(value: Any) -> Any:
-    """The row labels of a pandas object, or None."""
+    """The row labels of a pandas or xarray object, or None."""
+    if _is(value, "xarray", "DataArray") and value.ndim:
+        return value.indexes.get(value.dims[0])
     return value.index if _is_pandas(value) else None
+
+
+def _comparable(labels: Any) -> list[Any]:
+    """The labels, with None for each missing one, since NaN and NaT do not equal themselves."""
+
+    def key(label: Any) -> Any:
+        if isinstance(label, tuple):  # of a MultiIndex
+            return tuple(map(key, label))
+        return None if is_missing(label) or label != label else label
+
+    return [label if type(label) in (str, int) else key(label) for label in labels]
 
 
 def check_same_order(**labels: Any) -> None:
@@ -53,7 +79,7 @@ def check_same_order(**labels: Any) -> None:
     for (first, a), (second, b) in combinations(given, 2):
         if _is(a, "pandas", "Index") and a.equals(b):  # quick, and the usual case
             continue
-        a, b = list(a), list(b)
+        a, b = _comparable(a), _comparable(b)
         if len(a) != len(b) or a == b:
             continue
         same, names = Counter(a) == Counter(b), {label for label in a if isinstance(label, str)}
@@ -68,8 +94,10 @@ def check_same_order(**labels: Any) -> None:
 
 def check_as_fitted(kind: str, given: Any, fitted: tuple[Any, ...] | None) -> None:
     """Refuse an X whose columns or rows are not labelled as in the fit, if both have labels."""
-    if fitted is not None and given is not None and tuple(given) != fitted:
-        how = "in another order" if set(given) == set(fitted) else "with other names"
+    if fitted is None or given is None:
+        return
+    if (ours := _comparable(given)) != (theirs := _comparable(fitted)):
+        how = "in another order" if set(ours) == set(theirs) else "with other names"
         few = ", ".join(map(repr, fitted[:6])) + (", ..." if len(fitted) > 6 else "")
         raise ValueError(f"X has {kind} {how} than in the fit, which had {few}")
 

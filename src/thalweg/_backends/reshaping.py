@@ -18,6 +18,8 @@ def take_rows(X: Any, rows: Indices, space: Space) -> Array:
             X = X.tocsr()
         if is_sparse(X) or space.is_numpy:  # take would first put all of X in C order
             return X[space.asarray(rows)]
+        if space.device is None:  # JAX may refuse to guess how the rows of shards are to be sharded
+            return space.asarray(space.to_host(X)[rows])
         return space.xp.take(X, space.asarray(rows), axis=0)
 
 

@@ -13,6 +13,7 @@ from dask.utils import parse_bytes
 from ..._typing import Floats
 from ..convert import real_array
 from ..dispatch import is_dask, is_sparse
+from ..frames import unwrapped
 from ..space import HOST
 from . import tables
 
@@ -25,7 +26,7 @@ def as_array(name: str, value: Any, labelled: bool = False) -> Any:
 
     If it is to stay `labelled`, the chunks are a frame's partitions, to be converted when read.
     """
-    if not isinstance(value, da.Array):
+    if not isinstance(value := unwrapped(value), da.Array):
         return tables.as_array(name, value, labelled)
     if value.dtype.kind == "O":
         return value.map_blocks(partial(_as_floats, name), meta=np.empty((0,) * value.ndim))

@@ -37,7 +37,7 @@ def _repeatable() -> Any:
 
 def is_table(value: Any) -> bool:
     """Whether this is a Dask data frame or series."""
-    return is_dask(value) and not isinstance(value, da.Array)
+    return is_dask(value) and not isinstance(frames.unwrapped(value), da.Array)
 
 
 def planned(arguments: dict[str, Any]) -> dict[str, Any]:
