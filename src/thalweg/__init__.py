@@ -1,6 +1,7 @@
 """Fast value losses and certified solvers for NumPy, SciPy sparse and array-API arrays."""
 
 from importlib import import_module as _import_module
+from importlib.metadata import version as _version
 from typing import Any as _Any
 
 from . import losses
@@ -44,7 +45,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """Load an optional layer on first use, since it imports scikit-learn or matplotlib."""
+    """Load on first use what is slow: scikit-learn, matplotlib, and the search for the version."""
+    if name == "__version__":
+        return _version(__name__)
     if name in ("estimators", "plot"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

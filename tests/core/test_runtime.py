@@ -4,8 +4,10 @@ import gc
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import every_call
@@ -36,6 +38,31 @@ def test_import_loads_no_optional_library():
         print([name for name in heavy.split() if name in sys.modules])
     """
     assert run(code) == "[]"
+
+
+def test_version():
+    assert tw.__version__ == version("thalweg")
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs free threading")
+def test_no_kernel_turns_the_gil_back_on():
+    code = """
+        import importlib, pkgutil, sys
+        from thalweg import _kernels
+        for module in pkgutil.iter_modules(_kernels.__path__):
+            if module.name.endswith("_baseline"):
+                importlib.import_module(f"thalweg._kernels.{module.name}")
+        print("thalweg._kernels.dense_baseline" in sys.modules, sys._is_gil_enabled())
+    """
+    assert run(code) == "True False"
+
+
+def test_the_cpu_level_is_the_one_that_numpy_finds():
+    found = np._core._multiarray_umath.__cpu_features__
+    v3 = all(found.get(name) for name in ("AVX2", "FMA3"))
+    assert _kernels.thalweg_runtime.cpu_level() == (
+        4 if found.get("AVX512_SKX") else 3 if v3 else 1
+    )
 
 
 def test_the_best_level_is_the_default():
@@ -116,6 +143,31 @@ def test_an_error_in_a_callback_comes_through_and_leaves_no_trace(calls, name):
             calls[name](callback=fail)
         assert (threadpoolctl.threadpool_info(), np.geterr()) == before
         assert bits(calls[name]) == expected
+
+
+@pytest.mark.parametrize("name", every_call.solvers(30, 3))
+def test_a_progress_bar_changes_neither_the_method_nor_the_answer(name):
+    call = every_call.solvers(300, 8)[name]
+    quiet, verbose = call(), call(verbose=True)
+    assert (verbose.method, bits(lambda: verbose)) == (quiet.method, bits(lambda: quiet))
+    np.testing.assert_array_equal(verbose.n_iter, quiet.n_iter)
+
+
+def test_other_threads_can_still_limit_blas_after_a_call():
+    code = """
+        import every_call, threadpoolctl
+        from concurrent.futures import ThreadPoolExecutor
+
+        def most_threads_under_a_limit():
+            blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+            with blas.limit(limits=1):
+                return max((library["num_threads"] for library in blas.info()), default=1)
+
+        for call in every_call.solvers(300, 8).values():
+            call()
+        print(ThreadPoolExecutor(1).submit(most_threads_under_a_limit).result())
+    """
+    assert run(code, OMP_NUM_THREADS="2", OPENBLAS_NUM_THREADS="2") == "1"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")

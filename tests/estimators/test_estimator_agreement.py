@@ -18,6 +18,8 @@ pytestmark = pytest.mark.skipif(
     reason="the estimators follow the parameters and weighting of scikit-learn 1.9",
 )
 
+HAS_ALPHA = "alpha" in linear_model.LogisticRegression().get_params()  # from 1.10
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(90, 6)) * [1, 2, 0.5, 1, 1, 3] + [0, 1, 0, -1, 0, 0]
 X[RNG.random(X.shape) < 0.3] = 0
@@ -32,14 +34,36 @@ def cases(*options):
     return pytest.mark.parametrize("options", options, ids=lambda given: repr(given)[:60])
 
 
+def as_installed(name, options):
+    """The same logistic call, in the words that the installed scikit-learn has."""
+    options = dict(options)
+    if not name.startswith("Logistic"):
+        return options
+    if HAS_ALPHA:
+        options |= {"l1": {"l1_ratio": 1}, None: {"C": np.inf}, "": {}}[options.pop("penalty", "")]
+        return options
+    if options.get("solver") in ("auto", "newton-cd", "newton-cd-gram"):
+        options["solver"] = "saga"
+    with np.errstate(divide="ignore"):
+        if "alpha" in options:
+            options["C"] = 1 / np.float64(options.pop("alpha"))
+        if "alphas" in options:
+            alphas = options.pop("alphas")
+            options["Cs"] = 1 / np.array(alphas) if np.ndim(alphas) else alphas
+            options = {"use_legacy_attributes": False, "l1_ratios": [0]} | options
+    return options
+
+
 def compare(name, options, X, y, weights, tight, atol=1e-6, **params):
     """Each of scikit-learn's fitted attributes and outputs has the same shape and values here."""
     ours = getattr(estimators, name)(**options, tol=1e-13).fit(X, y, weights, **params)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        theirs = getattr(linear_model, name)(**tight | options).fit(X, y, weights, **params)
+        theirs = getattr(linear_model, name)(**as_installed(name, tight | options))
+        theirs.fit(X, y, weights, **params)
     for attribute, value in vars(theirs).items():
-        if attribute.endswith("_"):
+        attribute = attribute.removeprefix("_")  # 1.10 hides C_ and Cs_ behind properties
+        if attribute.endswith("_") and attribute != "solver_":
             own = getattr(ours, attribute)
             if isinstance(value, dict):
                 assert list(own) == list(value)
@@ -107,6 +131,9 @@ def test_lasso_cv_on_sparse_rows_with_routed_groups():
 
 NEWTON = {"solver": "newton-cholesky", "tol": 1e-12}
 SLOW = {"tol": 1e-9, "max_iter": 20_000, "random_state": 0}
+GRID = {"Cs": [0.03, 3, 0.3], "cv": 3}
+if HAS_ALPHA:  # whose defaults for the layout of the attributes are not those that go with Cs
+    GRID |= {"use_legacy_attributes": True, "l1_ratios": [0]}
 
 
 @weighted
@@ -120,6 +147,9 @@ SLOW = {"tol": 1e-9, "max_iter": 20_000, "random_state": 0}
     {"penalty": "l1", "C": 0.2, "solver": "liblinear"},
     {"solver": "liblinear", "intercept_scaling": 0.3, "class_weight": "balanced"},
     {"solver": "liblinear", "dual": True, "C": 0.1},
+    {"alpha": 7.0, "solver": "auto"},
+    {"alpha": 0},
+    {"alpha": 5.0, "l1_ratio": 1, "solver": "newton-cd"},
 )
 def test_logistic_regression(options, weights):
     compare("LogisticRegression", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
@@ -142,13 +172,30 @@ def test_logistic_regression_on_sparse_rows_with_one_weight():
     {"scoring": "neg_log_loss", "l1_ratios": [0, 1], "solver": "saga", "Cs": [1, 0.3]},
 )
 def test_logistic_regression_cv(options, weights):
-    options = {"Cs": [0.03, 3, 0.3], "cv": 3} | options
+    options = GRID | options
+    if (
+        HAS_ALPHA and "class_weight" in options
+    ):  # which weighs the scores too, as `alphas` does here
+        options["alphas"] = 1 / np.array(options.pop("Cs"))
     compare("LogisticRegressionCV", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
 
 
-GRID = {"Cs": [0.03, 3, 0.3], "cv": 3}
+@weighted
+@cases(
+    {"alphas": 3},
+    {"alphas": [30, 0, 3]},
+    {"alphas": [3, 30, 0.3], "refit": False, "scoring": make_scorer(matthews_corrcoef)},
+    {"alphas": [3, 1], "l1_ratios": [0, 1], "solver": "auto"},
+    {"alphas": [3, 1], "use_legacy_attributes": True, "l1_ratios": [0]},
+)
+def test_logistic_regression_cv_over_alphas(options, weights):
+    options = {"cv": 3, "scoring": "neg_log_loss"} | options
+    compare("LogisticRegressionCV", options, X, LABELS, weights, NEWTON | SLOW, 1e-5)
+
+
 NOES = np.flatnonzero(LABELS == "no")[:9]
 ONE_CLASS_FOLD = [(np.delete(np.arange(90), NOES), NOES), *KFold(2).split(X)]
+real_labels = pytest.mark.skipif(HAS_ALPHA, reason="1.10 shows splitters and metrics only 0 and 1")
 
 
 class ByLabel:
@@ -166,9 +213,9 @@ class ByLabel:
     [
         ({"scoring": make_scorer(f1_score)}, 1 + (LABELS == "yes")),
         ({"scoring": "f1"}, 1 + (LABELS == "yes")),
-        ({"scoring": "average_precision"}, 1 + (LABELS == "yes")),
+        pytest.param({"scoring": "average_precision"}, 1 + (LABELS == "yes"), marks=real_labels),
         ({"scoring": get_scorer("neg_log_loss"), "cv": ONE_CLASS_FOLD}, LABELS),
-        ({"scoring": "neg_log_loss", "cv": ByLabel()}, LABELS),
+        pytest.param({"scoring": "neg_log_loss", "cv": ByLabel()}, LABELS, marks=real_labels),
         ({"refit": False}, LABELS),
     ],
 )
@@ -176,6 +223,7 @@ def test_logistic_regression_cv_reads_labels_as_scikit_learn_does(options, y):
     compare("LogisticRegressionCV", GRID | options, X, y, None, NEWTON | SLOW, 1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:.*deprecated in version 1.10:FutureWarning")
 @pytest.mark.parametrize("wanted", [True, False, "stakes"])
 def test_a_scorer_gets_the_metadata_that_it_requests(wanted):
     params = {"stakes": WEIGHTS[::-1].tolist()} if wanted == "stakes" else {}

@@ -1,16 +1,21 @@
 """The estimators in pipelines, on frames and devices, on awkward folds and with bad parameters."""
 
+import pickle
+import warnings
+from datetime import date
+from decimal import Decimal
 from functools import partial
 
+import joblib
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
-from sklearn import config_context
+from sklearn import config_context, exceptions, linear_model
 from sklearn.base import clone, is_classifier
-from sklearn.metrics import get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
@@ -189,12 +194,51 @@ def test_ica_starts_from_w_init():
     [
         (pd.DataFrame(X).assign(day=pd.Timestamp(0)).rename(columns=str), TypeError, "'day' of X"),
         (np.ma.masked_greater(X, 3), ValueError, "is masked"),
+        (list(np.ma.masked_greater(X, 3)), ValueError, "is masked"),
+        (pl.DataFrame(X).lazy(), TypeError, r"pass X.collect\(\)"),
         (pd.DataFrame(X).convert_dtypes().shift(1), ValueError, "NaN"),
     ],
 )
 def test_what_is_not_a_number_is_refused(bad, error, message):
     with pytest.raises(error, match=message):
         LassoCV().fit(bad, Y)
+
+
+@each_model
+@pytest.mark.parametrize("form", [np.ma.asarray, list])
+def test_masks_are_refused_in_fit_and_score(model, form):
+    model = clone(model).fit(np.ma.array(X), np.ma.array(target(model)))
+    for name in ("X", "y", "sample_weight"):
+        arguments = {"X": X, "y": target(model), "sample_weight": WEIGHTS}
+        arguments[name] = np.ma.array(arguments[name], copy=True)
+        arguments[name][5] = np.ma.masked
+        arguments[name] = form(arguments[name])
+        for method in (model.fit, model.score):
+            with pytest.raises(ValueError, match=rf"{name}\[5.* is masked"):
+                method(**arguments)
+
+
+def test_a_column_that_is_labelled_nan():
+    frame = pd.get_dummies(pd.Series([1, 2, np.nan, 2]), dummy_na=True)
+    assert_allclose(LinearRegression().fit(frame, [1, 2, 7, 4]).predict(frame), [1, 3, 7, 3])
+
+
+@pytest.mark.parametrize("model", [LassoCV(alphas=3), LogisticRegressionCV(Cs=3)])
+@pytest.mark.parametrize("name", ["multiprocessing", "loky", "threading"])
+def test_folds_under_any_backend_of_joblib(model, name):
+    expected = clone(model).fit(X, target(model))
+    with joblib.parallel_config(name):
+        model = clone(model).set_params(n_jobs=2).fit(X, target(model))
+    assert np.array_equal(model.coef_, expected.coef_)
+
+
+@pytest.mark.not_on_dask("estimators refuse Dask collections")
+def test_sparsify_on_any_array(backend):
+    A, model = backend.array(X), LogisticRegression().fit(backend.array(X), Y > 0)
+    coef, z = backend.numpy(model.coef_), backend.numpy(model.decision_function(A))
+    assert sp.issparse(model.sparsify().sparsify().coef_)
+    assert np.array_equal(backend.numpy(model.decision_function(A)), z)
+    assert np.array_equal(backend.numpy(model.densify().coef_), coef)
 
 
 def test_dask_is_refused_rather_than_gathered():
@@ -217,12 +261,28 @@ def test_grid_search_over_a_pipeline():
     assert search.score(X, Y) == pytest.approx(LinearRegression().fit(X, Y).score(X, Y), abs=1e-3)
 
 
-@pytest.mark.parametrize("labels", [(0.5, 1.5), (False, True), ("b", "a"), (-7, 10**12)])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        (0.5, 1.5),
+        (False, True),
+        ("b", "a"),
+        (-7, 10**12),
+        (b"no", b"yes"),
+        np.array(["no", "yes"], np.dtypes.StringDType()),
+        (Decimal("0.1"), Decimal(2)),
+        (date(2020, 1, 1), date(2021, 1, 1)),
+        np.array(["2020-01-01", "2021-01-01"], "datetime64[D]"),
+    ],
+    ids=str,
+)
 def test_any_two_labels(labels):
-    y, model = np.take(labels, (Y > 0).astype(int)), LogisticRegressionCV(Cs=2, cv=2)
+    y, model = np.asarray(labels)[(Y > 0).astype(int)], LogisticRegressionCV(Cs=2, cv=2)
     expected = clone(model).fit(X, (Y > 0).astype(int))
-    assert np.array_equal(model.fit(X, y).predict(X), np.take(labels, expected.predict(X)))
+    assert np.array_equal(model.fit(X, y).predict(X), np.asarray(labels)[expected.predict(X)])
     assert model.score(X, y) == np.mean(model.predict(X) == y)
+    area = expected.set_params(scoring="roc_auc").score(X, Y > 0)
+    assert model.set_params(scoring="roc_auc").score(X, y) == pytest.approx(area)
 
 
 @pytest.mark.parametrize("units", [1e200, 1e-200, [1e6, 1, 1e-3]])
@@ -344,6 +404,10 @@ def test_huber_outliers_at_a_scale_of_zero():
         (LogisticRegression("l2", l1_ratio=1), "contradicts"),
         (LogisticRegression("lasso"), "penalty must be"),
         (LogisticRegression(C=0), "C must be above 0"),
+        (LogisticRegression(alpha=-1), "alpha must be"),
+        (LogisticRegression(alpha=2, C=3), "alpha or C, not both"),
+        (LogisticRegressionCV(alphas=[1, 2], Cs=3), "alphas or Cs, not both"),
+        (LogisticRegressionCV(alphas=[1, -2]), r"alphas\[1\]"),
         (LogisticRegression(solver="adam"), "solver must be"),
         (LogisticRegression(class_weight={"3": 2}), "the classes are"),
         (LogisticRegression(class_weight="auto"), "class_weight must be"),
@@ -374,6 +438,97 @@ def test_nothing_is_dropped_in_silence():
         LassoCV().fit(X, Y, groups=np.arange(120))
     with pytest.warns(tw.ConvergenceWarning, match="max_iter=1"):
         LogisticRegression(max_iter=1).fit(X, Y > 0)
+
+
+@pytest.mark.parametrize("declines", [True, False], ids=["a scorer", "a function"])
+def test_score_never_drops_its_weights(declines):
+    with config_context(enable_metadata_routing=True):
+        scorer = get_scorer("accuracy").set_score_request(sample_weight=False)
+        model = LogisticRegressionCV(Cs=2, scoring=scorer if declines else confidence)
+        with pytest.raises(TypeError, match="sample_weight, which scoring does not request"):
+            model.fit(X, Y > 0).score(X, Y > 0, WEIGHTS)
+
+
+@pytest.mark.parametrize("category", [exceptions.ConvergenceWarning, tw.ConvergenceWarning])
+@pytest.mark.parametrize(
+    "model",
+    [
+        ICA(),
+        HuberRegressor(),
+        LogisticRegression(),
+        LogisticRegressionCV(Cs=2, cv=2, n_jobs=2, refit=False),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_either_librarys_filter_applies_to_the_warnings(model, category):
+    model = clone(model).set_params(max_iter=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("error", category)
+        with pytest.raises(category, match="did not converge") as raised:
+            model.fit(X, target(model))
+    assert isinstance(pickle.loads(pickle.dumps(raised.value)), category)  # as from a worker
+    with warnings.catch_warnings():  # any other warning is an error here
+        warnings.simplefilter("ignore", category)
+        model.fit(X, target(model))
+    with pytest.warns(tw.ConvergenceWarning) as record:
+        tw.logistic_l2(X, Y > 0, 1.0, max_iter=1)
+    assert record[0].category is tw.ConvergenceWarning
+
+
+def test_the_warnings_of_folds_that_are_solved_from_sums_are_scikit_learns_too(monkeypatch, rng):
+    monkeypatch.setattr("thalweg.estimators._squared_errors._from_rows", None)
+    A = rng.normal(size=(4000, 150)) + 3 * rng.normal(size=(4000, 1))
+    with pytest.warns(exceptions.ConvergenceWarning) as record:
+        LassoCV(alphas=[1e-4], cv=2, max_iter=1, tol=0).fit(
+            A, A @ rng.normal(size=150) + A[::-1, 0]
+        )
+    assert sum("lasso_path" in str(warning.message) for warning in record) == 2
+
+
+def test_alpha_is_the_reciprocal_of_c():
+    fit = tw.logistic_l2(X, Y > 0, 4.0, fit_intercept=True)
+    for model in (LogisticRegression(alpha=4), LogisticRegression(C=0.25)):
+        assert_allclose(model.fit(X, Y > 0).coef_[0], fit.coef)
+    new, old = (
+        LogisticRegressionCV(scoring="neg_log_loss", **grid).fit(X, Y > 0)
+        for grid in ({"alphas": [1000, 4]}, {"Cs": [0.001, 0.25]})
+    )
+    assert (new.alpha_, new.C_, new.scores_.shape) == (4, 0.25, (5, 1, 2))
+    assert (old.alpha_, old.C_.tolist(), old.scores_[True].shape) == (4, [0.25], (5, 2))
+    assert new.Cs_.tolist() == old.Cs_.tolist() == [0.001, 0.25]
+    assert new.alphas_.tolist() == old.alphas_.tolist() == [1000, 4]
+
+
+@pytest.mark.parametrize(("grid", "factor"), [({"alphas": [1]}, 9), ({"Cs": [1]}, 1)], ids=str)
+def test_class_weights_weigh_the_scores_over_alphas(grid, factor):
+    y, (train, test) = Y > 0, FOLDS[0]
+    model = LogisticRegressionCV(cv=FOLDS[:1], class_weight={True: 9}, **grid)
+    fold = LogisticRegression(class_weight={True: 9}).fit(X[train], y[train])
+    expected = fold.score(X[test], y[test], np.where(y[test], factor, 1))
+    assert model.set_params(use_legacy_attributes=False).fit(X, y).scores_ == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, LogisticRegressionCV])
+@pytest.mark.parametrize("solver", [{}, {"solver": "liblinear"}], ids=str)
+def test_the_parameters_of_a_namesake_can_be_copied(kind, solver):
+    theirs = getattr(linear_model, kind.__name__)(**solver).get_params()
+    theirs = {name: theirs[name] for name in theirs.keys() - {"multi_class", "tol", "max_iter"}}
+    expected = kind(**solver).fit(X, Y > 0)
+    assert_allclose(kind(**theirs).fit(X, Y > 0).coef_, expected.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("model", "absent"),
+    [(LogisticRegression(C=0.1), "alpha"), (LogisticRegressionCV(Cs=3), "alphas")],
+)
+def test_a_pickle_without_alpha_can_be_cloned_and_fitted(model, absent):
+    expected = clone(model).fit(X, Y > 0)
+    model = pickle.loads(pickle.dumps(expected))
+    del vars(model)[absent]
+    assert np.array_equal(clone(model).fit(X, Y > 0).coef_, expected.coef_)
 
 
 def test_verbose_shows_a_bar_for_each_fold(capsys):

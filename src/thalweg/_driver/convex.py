@@ -67,11 +67,11 @@ class Call:
 
     @property
     def watched(self) -> bool:
-        """Whether the caller will see the early iterates, or may be handed one."""
+        """Whether the caller may be handed an early iterate. A progress bar changes nothing."""
         few = (
             self.max_iter is not None and _inputs.count("max_iter", self.max_iter) <= FEW_ITERATIONS
         )
-        return few or self.callback is not None or _inputs.flag("verbose", self.verbose)
+        return few or self.callback is not None
 
     @contextmanager
     def checked(self) -> Iterator[tuple[Data, float]]:

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import _inputs
-from .._results import ConvergenceWarning, History
+from .._results.convergence import History, warning_category
 
 Callback = Callable[[int, float, float], Any]
 
@@ -82,7 +82,7 @@ class Monitor:
             cause = f"It reached max_iter={n_iter}; raise that, or go on from the result with init."
         elif cause is None:
             cause = f"It stopped making progress, most likely because {stall}."
-        warnings.warn(f"{shortfall} {cause}", ConvergenceWarning, stacklevel=_caller_level())
+        warnings.warn(f"{shortfall} {cause}", warning_category.get(), stacklevel=_caller_level())
 
 
 def share_done(objective: float, gap: float, tol: float) -> float:

@@ -1,5 +1,6 @@
 """How any solve went."""
 
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from .._typing import Floats
@@ -7,6 +8,10 @@ from .._typing import Floats
 
 class ConvergenceWarning(UserWarning):
     """A solve ended before it could prove that it had reached `tol`."""
+
+
+#: The category to warn with. The estimators set a subclass that is also scikit-learn's.
+warning_category = ContextVar("thalweg_warning_category", default=ConvergenceWarning)
 
 
 class History(NamedTuple):

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from .. import _inputs
@@ -24,7 +24,7 @@ from .._typing import Array, Floats
 from ._linear import LinearModel
 from ._sample import (
     Sample,
-    check_alignment,
+    check_rows,
     choice,
     on_host,
     read_labels,
@@ -32,7 +32,17 @@ from ._sample import (
     read_weights,
 )
 
-SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+SOLVERS = (
+    "auto",
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+)
 
 
 class Classifier(ClassifierMixin, LinearModel):
@@ -75,18 +85,16 @@ class Classifier(ClassifierMixin, LinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the labels that are predicted."""
-        check_alignment(X, y, sample_weight)
-        labels = on_host(self.predict(X))
-        weights = read_weights(sample_weight, len(labels))
-        y = read_labels(y)
-        if labels.dtype.kind == "f":  # scikit-learn would take fractions for a regression
-            y, labels = column_or_1d(y).astype(labels.dtype) == labels, np.ones(len(labels), bool)
-        return float(accuracy_score(y, labels, sample_weight=weights))
+        check_rows(X, y=y, sample_weight=sample_weight)
+        positive = on_host(self.decision_function(X)) > 0
+        y, classes = self._scored_labels(y)
+        weights = read_weights(sample_weight, len(positive))
+        return float(accuracy_score(y, classes[positive.astype(np.intp)], sample_weight=weights))
 
     def sparsify(self) -> Self:
-        """Store a `coef_` that is on the host as a SciPy sparse array."""
+        """Store `coef_` on the host, as a SciPy sparse array."""
         check_is_fitted(self)
-        self.coef_ = sp.csr_array(self.coef_)
+        self.coef_ = sp.csr_array(on_host(self.coef_))
         return self
 
     def densify(self) -> Self:
@@ -99,9 +107,10 @@ class Classifier(ClassifierMixin, LinearModel):
         """The sample, with True for `classes_[1]`. The class weights are not yet applied."""
         choice("solver", self.solver, *SOLVERS)
         sample = read_sample(self, X, y, sample_weight, labels=True)
-        if sample.y.dtype.kind != "f" or len(np.unique(sample.y)) != 2:  # 0.5 is a label too
-            check_classification_targets(sample.y)
+        self.solver_ = self.solver
         classes = np.unique(sample.y)
+        if len(classes) != 2:  # 0.5 is a label too, and so is a Decimal or a date
+            check_classification_targets(sample.y)
         if len(classes) > 2:
             raise ValueError(
                 f"Only binary classification is supported. y has {len(classes)} classes; "
@@ -111,6 +120,15 @@ class Classifier(ClassifierMixin, LinearModel):
         if not has_both_classes(sample.y, sample.weights):
             raise ValueError("y must have two classes of positive weight, but has only one class")
         return sample
+
+    def _scored_labels(self, y: Any) -> tuple[Any, NDArray[Any]]:
+        """y and the classes, for a metric. Those that scikit-learn would refuse become 0 and 1."""
+        y, classes = read_labels(y), self.classes_
+        if are_plain_labels(classes):
+            return y, classes
+        y = column_or_1d(y)
+        y = y.astype(classes.dtype) if classes.dtype.kind == "f" else y
+        return np.select([y == classes[0], y == classes[1]], [0, 1], 2), np.arange(2)
 
     def _problem(self, sample: Sample) -> Sample:
         """What the solver is given: the class weights, and liblinear's column for the intercept."""
@@ -136,9 +154,18 @@ class Classifier(ClassifierMixin, LinearModel):
         """liblinear's intercept is the penalised coefficient of a column of this value, or 0."""
         if self.solver != "liblinear" or not _inputs.flag("fit_intercept", self.fit_intercept):
             return 0.0
-        if not _inputs.non_negative("intercept_scaling", self.intercept_scaling):
+        if not (
+            scaling := _inputs.non_negative(
+                "intercept_scaling", self._given("intercept_scaling", 1)
+            )
+        ):
             raise ValueError("intercept_scaling must be above 0, not 0")
-        return float(self.intercept_scaling)
+        return scaling
+
+    def _given(self, name: str, default: Any = None) -> Any:
+        """A parameter, or `default` for a word that stands for the default in scikit-learn."""
+        value = getattr(self, name)
+        return default if isinstance(value, str) and value in ("deprecated", "warn") else value
 
     def _options(self) -> dict[str, Any]:
         return super()._options() | ({"fit_intercept": False} if self._constant() else {})
@@ -176,6 +203,13 @@ class Classifier(ClassifierMixin, LinearModel):
             return fit
         with common_space(coef=fit.coef).activate():
             return replace(fit, coef=fit.coef[:-1, ...], intercept=fit.coef[-1, ...] * constant)
+
+
+def are_plain_labels(classes: NDArray[Any]) -> bool:
+    """Whether scikit-learn takes these for labels: whole numbers, booleans or text."""
+    if classes.dtype.kind == "f":
+        return type_of_target(classes) == "binary"
+    return classes.dtype.kind in "biu" or all(isinstance(label, str) for label in classes)
 
 
 def has_both_classes(y: NDArray[np.bool_], weights: Floats | None) -> bool:

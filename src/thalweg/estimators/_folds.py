@@ -12,9 +12,8 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from .._backends import frames
 from .._typing import Floats, Indices
-from ._sample import Sample, on_host
+from ._sample import Sample, check_rows, on_host
 
 Result = TypeVar("Result")
 Fold = tuple[Indices, Indices]
@@ -43,7 +42,7 @@ def route(
                 "sklearn.set_config(enable_metadata_routing=True)"
             )
         return {}, given
-    frames.check_same_order(X=frames.index(X), **{k: frames.index(v) for k, v in params.items()})
+    check_rows(X, **params)
     if not given and not params:
         return {}, {}
     routed = process_routing(estimator, method, **given, **params)
@@ -76,7 +75,8 @@ def has_weight(sample: Sample, rows: Indices) -> bool:
 
 def run(task: Callable[[int], Result], count: int, n_jobs: int | None) -> list[Result]:
     """The solvers release the GIL, so threads serve, and X is never sent to another process."""
-    return Parallel(n_jobs=n_jobs, prefer="threads")(delayed(task)(k) for k in range(count))
+    # Unlike a preference, this holds under any backend that the caller has given joblib.
+    return Parallel(n_jobs=n_jobs, require="sharedmem")(delayed(task)(k) for k in range(count))
 
 
 def usable(scores: Floats, reasons: str) -> Indices:

@@ -22,6 +22,7 @@ from .._results import Separation
 from .._typing import Array, Floats
 from ._sample import choice, matrix_of, on_host, read_features
 from ._spectrum import centred, principal_axes
+from ._warnings import estimator_warnings
 
 
 class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -123,7 +124,7 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if X.shape[0] == 1:
             raise ValueError("X has 1 sample, which leaves nothing to separate")
         home = common_space(X=X)
-        with home.activate(), np.errstate(all="ignore"):
+        with home.activate(), np.errstate(all="ignore"), estimator_warnings():
             result = self._separate(X, home)
         self.result_, self.n_iter_, self.mean_ = result, result.n_iter, result.mean
         self.components_, self.mixing_ = result.unmixing, result.mixing

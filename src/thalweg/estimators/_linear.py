@@ -9,11 +9,11 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from .._backends import frames
-from .._backends.dispatch import is_sparse
+from .._backends.dispatch import common_space, is_sparse
 from .._results import Fit
 from .._results.prediction import affine
 from .._typing import Array
-from ._sample import check_alignment, on_host, read_features, read_weights
+from ._sample import check_rows, on_host, read_features, read_weights
 
 
 class LinearModel(BaseEstimator):
@@ -39,7 +39,12 @@ class LinearModel(BaseEstimator):
         self.result_: Fit | None = replace(fit, dual=None, feature_names=self._columns)
 
     def _dense_coef(self) -> Array:
-        return self.coef_.toarray() if is_sparse(self.coef_) else self.coef_
+        """`coef_`, or after `sparsify`, its dense form beside `intercept_`."""
+        if not is_sparse(self.coef_):
+            return self.coef_
+        space = common_space(intercept=self.intercept_)
+        with space.activate():
+            return space.asarray(self.coef_.toarray())
 
     def _warm_coef(self) -> Array | None:
         """On the host: the coefficients to start from, if there are any."""
@@ -63,7 +68,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R² of the predictions."""
-        check_alignment(X, y, sample_weight)
+        check_rows(X, y=y, sample_weight=sample_weight)
         targets = {"the fitted targets": getattr(self, "_targets", None)}
         frames.check_same_order(**targets, y=frames.column_names(y))
         z = on_host(self.predict(X))

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .. import _inputs
 from ._classifier import Classifier, lam_of
 from ._sample import on_host
 
@@ -15,9 +16,11 @@ class LogisticRegression(Classifier):
     Parameters
     ----------
     penalty : {"l2", "l1", None}, optional
-        The older way to say `l1_ratio=0`, `l1_ratio=1` or `C=inf`. It gives no warning.
+        The older way to say `l1_ratio=0`, `l1_ratio=1` or `alpha=0`. It gives no warning.
+    alpha : float
+        At least 0. It is the solver's lam, so 0 means no penalty.
     C : float
-        Above 0. The solver's lam is 1 / C, so infinity means no penalty.
+        1 / alpha, as before scikit-learn 1.10. Only one of the two may differ from 1.
     l1_ratio : {0, 1}
         A ridge or an L1 penalty, under any `solver`. The elastic net is refused.
     max_iter : int, optional
@@ -46,6 +49,8 @@ class LogisticRegression(Classifier):
     coef_ : array of shape (1, n_features)
     intercept_ : array of shape (1,)
     n_iter_ : ndarray of shape (1,)
+    solver_ : str
+        `solver`, as it was given. `result_.method` names the algorithm that ran.
     result_ : thalweg.Fit
         The solver's result, with its gap and `summary()`, but without its dual point.
     n_features_in_ : int
@@ -60,10 +65,13 @@ class LogisticRegression(Classifier):
     ['no', 'yes']
     """
 
+    alpha: float = 1.0  # for pickles that have only C
+
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -72,13 +80,14 @@ class LogisticRegression(Classifier):
         intercept_scaling: float = 1,
         class_weight: Any = None,
         random_state: Any = None,
-        solver: str = "lbfgs",
+        solver: str = "auto",
         max_iter: int | None = None,
         verbose: bool | int = 0,
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -95,12 +104,18 @@ class LogisticRegression(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the labels y, of shape (n_samples,)."""
-        l1, lam = self._is_l1("l1_ratio", self.l1_ratio), lam_of("C", self.C)
-        if self.penalty is None:
-            if lam not in (0, 1):
-                warnings.warn(f"C={self.C} has no effect with penalty=None", stacklevel=2)
-            lam = 0.0
+        l1, lam = self._is_l1("l1_ratio", self.l1_ratio), self._lam()
         problem, warm = self._problem(self._read(X, y, sample_weight)), self._warm_coef()
         start = None if warm is None else np.append(warm, on_host(self.intercept_))
         self.n_iter_ = np.array([self._solve(problem, l1, lam, start).n_iter], np.int32)
         return self
+
+    def _lam(self) -> float:
+        alpha, from_C = _inputs.non_negative("alpha", self.alpha), lam_of("C", self._given("C", 1))
+        if alpha != 1 and from_C != 1:
+            raise ValueError(f"set alpha or C, not both: alpha={self.alpha} and C={self.C}")
+        name, lam = ("alpha", alpha) if from_C == 1 else ("C", from_C)
+        if self.penalty is None and lam not in (0, 1):
+            message = f"{name}={getattr(self, name)} has no effect with penalty=None"
+            warnings.warn(message, stacklevel=3)
+        return 0.0 if self.penalty is None else lam

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.metrics import get_scorer
-from sklearn.utils.multiclass import type_of_target
 
 from .. import _inputs
 from .._backends.convert import is_single, real_array
@@ -18,9 +17,9 @@ from .._results import Fit
 from .._results.prediction import host_rows
 from .._typing import Floats, Indices
 from . import _folds
-from ._classifier import Classifier, has_both_classes, lam_of
+from ._classifier import Classifier, are_plain_labels, has_both_classes, lam_of
 from ._logistic import LogisticRegression
-from ._sample import Sample, check_alignment, matrix_of, on_host, read_labels, read_weights
+from ._sample import Sample, check_rows, matrix_of, on_host, read_weights
 from ._scoring import named_scores, score_of_odds, told_classes
 
 
@@ -33,14 +32,17 @@ class _Trials(NamedTuple):
 
 
 class LogisticRegressionCV(Classifier):
-    """Logistic regression for two classes, at the C of the best cross-validated score.
+    """Logistic regression for two classes, at the penalty of the best cross-validated score.
 
-    Each fold is one path, solved from the smallest C up.
+    Each fold is one path, solved from the largest alpha down.
 
     Parameters
     ----------
+    alphas : int or sequence of float, optional
+        The grid, or the size of a geometric one from 1e4 down to 1e-4, which is 10 by default.
+        If it is given, `class_weight` also weighs the scores, as from scikit-learn 1.10 on.
     Cs : int or sequence of float
-        The grid, or the size of a geometric one from 1e-4 to 1e4.
+        The same grid as 1 / alphas, as before scikit-learn 1.10. Set only one of the two.
     l1_ratios : sequence of 0 and 1, optional
         The penalties to try: 0 is a ridge, the default, and 1 is L1.
     cv : int, splitter or iterable of (train, test), optional
@@ -53,9 +55,10 @@ class LogisticRegressionCV(Classifier):
     n_jobs : int, optional
         How many folds to solve at once, on threads.
     refit : bool
-        Fit all the rows at the best C. Otherwise average the best coefficients of each fold.
-    use_legacy_attributes : bool
-        Which of scikit-learn's two layouts the attributes below have.
+        Fit all the rows at the best alpha. Otherwise average the best coefficients of each fold.
+    use_legacy_attributes : bool, optional
+        Which of scikit-learn's two layouts the attributes below have. By default they are legacy
+        attributes, as before scikit-learn 1.10, unless `alphas` is given.
     fit_intercept, penalty, solver, intercept_scaling, tol, max_iter, class_weight, verbose
         As for `LogisticRegression`.
     dual, random_state
@@ -63,12 +66,12 @@ class LogisticRegressionCV(Classifier):
 
     Attributes
     ----------
-    Cs_ : ndarray of shape (n_cs,)
+    alphas_, Cs_ : ndarray of shape (n_cs,)
     l1_ratios_ : ndarray of shape (n_l1_ratios,)
-    C_ : ndarray of shape (1,)
-        The choice. Without legacy attributes, a float.
-    l1_ratio_ : ndarray of shape (1,)
-        Likewise.
+    alpha_ : float
+        The choice. With `use_legacy_attributes=True`, an ndarray of shape (1,).
+    C_, l1_ratio_ : ndarray of shape (1,)
+        The choice. Without legacy attributes, floats.
     scores_ : dict
         From `classes_[1]` to an array of shape (n_folds, n_cs), with a last axis for `l1_ratios`
         if that is given. Without legacy attributes, an array of shape (n_folds, n_l1_ratios,
@@ -91,6 +94,8 @@ class LogisticRegressionCV(Classifier):
     True
     """
 
+    alphas: Any = None  # for pickles that have only Cs
+    alpha_: Any
     C_: Any
     l1_ratio_: Any
     scores_: Any
@@ -100,6 +105,7 @@ class LogisticRegressionCV(Classifier):
     def __init__(
         self,
         *,
+        alphas: Any = None,
         Cs: Any = 10,
         l1_ratios: Any = None,
         fit_intercept: bool = True,
@@ -107,7 +113,7 @@ class LogisticRegressionCV(Classifier):
         dual: bool = False,
         penalty: str = "deprecated",
         scoring: Any = None,
-        solver: str = "lbfgs",
+        solver: str = "auto",
         tol: float | None = None,
         max_iter: int | None = None,
         class_weight: Any = None,
@@ -116,8 +122,9 @@ class LogisticRegressionCV(Classifier):
         refit: bool = True,
         intercept_scaling: float = 1.0,
         random_state: Any = None,
-        use_legacy_attributes: bool = True,
+        use_legacy_attributes: bool | str | None = None,
     ) -> None:
+        self.alphas = alphas
         self.Cs = Cs
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
@@ -137,17 +144,18 @@ class LogisticRegressionCV(Classifier):
         self.use_legacy_attributes = use_legacy_attributes
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        """Choose C and fit. With metadata routing on, `params` go to `cv` and `scoring`."""
+        """Choose alpha and fit. With metadata routing on, `params` go to `cv` and `scoring`."""
         l1s, refit = self._penalties(), _inputs.flag("refit", self.refit)
         get_scorer(self._scoring())  # refuses an unknown name before any work
-        self.Cs_ = self._grid()
-        lams = np.array([lam_of("each of Cs", C) for C in self.Cs_])
+        self.alphas_, self.Cs_ = self._grids()
         sample = self._read(X, y, sample_weight)
         problem = self._problem(sample)
+        if self._uses_alphas():  # from 1.10 on, scikit-learn weighs the test rows by class too
+            sample = replace(sample, weights=problem.weights)
         for_splitter, for_scorer = _folds.route(self, "fit", X, sample.weights, params)
-        task = partial(self._fold, sample, problem, l1s, lams, for_scorer)
+        task = partial(self._fold, sample, problem, l1s, for_scorer)
         labels = sample.y.astype(np.intp)
-        if type_of_target(self.classes_) == "binary":  # no splitter stratifies by fractions
+        if are_plain_labels(self.classes_):  # no splitter stratifies by fractions
             labels = self.classes_[labels]
         folds = _folds.split(self, replace(sample, y=labels), for_splitter)
         results = _folds.run(lambda k: task(*folds[k]), len(folds), sample.threads(self.n_jobs))
@@ -155,38 +163,41 @@ class LogisticRegressionCV(Classifier):
         kept = _folds.usable(trials.scores, "want of a class, of test weight or of a defined score")
         scores, grid = trials.scores[kept], trials.scores.shape[1:]
 
-        # The best C and penalty: of all the folds together if there is a refit, or else of each.
+        # The best alpha and l1_ratio: of all the folds together for a refit, or else of each.
         best = scores.sum(axis=0).argmax() if refit else scores.reshape(len(kept), -1).argmax(1)
         c, k = np.unravel_index(best, grid)
         w = trials.paths[kept, c, k].mean(axis=0)
         if refit:
-            self._solve(problem, l1s[k], lams[c], w)
+            self._solve(problem, l1s[k], float(self.alphas_[c]), w)
         else:
             self.coef_, self.intercept_ = sample.moved(w[None, :-1]), sample.moved(w[-1:])
             self.result_ = None
-        self._publish(float(np.mean(self.Cs_[c])), float(np.mean(np.array(l1s)[k])), trials)
+        self._publish(*self._mean_penalty(c), float(np.mean(np.array(l1s)[k])), trials)
         return self
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
         """The score that `scoring` names. With metadata routing on, `params` go to a scorer."""
-        check_alignment(X, y, sample_weight)
+        check_rows(X, y=y, sample_weight=sample_weight)
         _, for_scorer = _folds.route(self, "score", X, sample_weight, params)
         if callable(scoring := self._scoring()):
+            if sample_weight is not None and not any(
+                v is sample_weight for v in for_scorer.values()
+            ):
+                raise TypeError(
+                    "score was given sample_weight, which scoring does not request; leave it out, "
+                    "or pass a scorer with set_score_request(sample_weight=True)"
+                )
             return float(scoring(self, X, y, **for_scorer))
         if scoring == "accuracy":
             return super().score(X, y, sample_weight)
-        z = on_host(self.decision_function(X))
-        weights = read_weights(sample_weight, len(z))
-        return score_of_odds(get_scorer(scoring), z, read_labels(y), weights, self.classes_)
+        z, (y, classes) = on_host(self.decision_function(X)), self._scored_labels(y)
+        return score_of_odds(
+            get_scorer(scoring), z, y, read_weights(sample_weight, len(z)), classes
+        )
 
     def get_metadata_routing(self) -> Any:
         """The routing of metadata to the splitter, and to `scoring` unless that is a name."""
         return _folds.router(self, self.scoring)
-
-    def _given(self, name: str) -> Any:
-        """A parameter, or None for "warn", which stands for the default in scikit-learn."""
-        value = getattr(self, name)
-        return None if isinstance(value, str) and value == "warn" else value
 
     def _scoring(self) -> Any:
         return self._given("scoring") or "accuracy"
@@ -201,25 +212,38 @@ class LogisticRegressionCV(Classifier):
             raise ValueError(f"penalty='l1' contradicts l1_ratios={ratios}; drop penalty")
         return [self._is_l1("l1_ratios", ratio) for ratio in ([None] if ratios is None else ratios)]
 
-    def _grid(self) -> Floats:
-        if isinstance(self.Cs, numbers.Integral):
-            return np.logspace(-4, 4, _inputs.count("Cs", self.Cs))
-        grid = np.array(real_array("Cs", self.Cs, HOST), dtype=np.float64)
-        if grid.ndim != 1 or not len(grid):
-            raise ValueError(f"Cs must be an integer or a non-empty sequence, not {self.Cs!r}")
-        return grid
+    def _uses_alphas(self) -> bool:
+        """Whether the grid is given by `alphas`. Beside the other, a grid of 10 counts as unset."""
+        if self.alphas is None or _is_ten(self._given("Cs", 10)):
+            return self.alphas is not None
+        if not _is_ten(self.alphas):
+            raise ValueError(f"set alphas or Cs, not both: alphas={self.alphas} and Cs={self.Cs}")
+        return False
+
+    def _grids(self) -> tuple[Floats, Floats]:
+        """The alphas and the Cs."""
+        if self._uses_alphas():
+            alphas = _inputs.lams(_grid("alphas", self.alphas, 4), "alphas")
+            return alphas, _reciprocal(alphas)
+        Cs = _grid("Cs", self._given("Cs", 10), -4)
+        return np.array([lam_of("each of Cs", C) for C in Cs]), Cs
+
+    def _mean_penalty(self, chosen: Any) -> tuple[float, float]:
+        """alpha and C. As in scikit-learn, the mean over the folds is of the one that was given."""
+        if self._uses_alphas():
+            return float(alpha := np.mean(self.alphas_[chosen])), float(_reciprocal(alpha))
+        return float(_reciprocal(C := np.mean(self.Cs_[chosen]))), float(C)
 
     def _fold(
         self,
         sample: Sample,
         problem: Sample,
         l1s: list[bool],
-        lams: Floats,
         for_scorer: _folds.Metadata,
         train: Indices,
         test: Indices,
     ) -> _Trials:
-        shape = (len(lams), len(l1s))
+        shape = (len(self.alphas_), len(l1s))
         dtype = np.float32 if is_single(sample.X, sample.space) else np.float64
         scores, n_iter = np.full(shape, np.nan), np.zeros(shape, np.int32)
         paths = np.full((*shape, self.n_features_in_ + 1), np.nan, dtype)
@@ -229,7 +253,7 @@ class LogisticRegressionCV(Classifier):
             metadata = _folds.of_rows(for_scorer, test, len(sample.y))
             for k, l1 in enumerate(l1s):
                 solver: Callable[..., Fit] = logistic_l1_path if l1 else logistic_l2_path
-                path = self._split(training.solve(solver, lams, **self._options()))
+                path = self._split(training.solve(solver, self.alphas_, **self._options()))
                 paths[:, k] = np.column_stack(host_rows(path.coef, path.intercept))
                 scores[:, k] = self._scores(held_out, paths[:, k], l1, metadata)
                 n_iter[:, k] = path.n_iter
@@ -243,21 +267,27 @@ class LogisticRegressionCV(Classifier):
             return named_scores(scoring, Z, test.y, test.weights, self.classes_)
         scores, y = [], self.classes_[test.y.astype(np.intp)]
         scoring = told_classes(scoring, self.classes_)
-        for C, w in zip(self.Cs_, path, strict=True):
-            model = LogisticRegression(C=C, l1_ratio=float(l1))
+        name, grid = ("alpha", self.alphas_) if self._uses_alphas() else ("C", self.Cs_)
+        for value, w in zip(grid, path, strict=True):
+            model = LogisticRegression(l1_ratio=float(l1), **{name: value})
             model.coef_, model.intercept_ = test.moved(w[None, :-1]), test.moved(w[-1:])
             model.classes_ = self.classes_
             scores.append(float(scoring(model, test.X, y, **metadata)))
         return scores
 
-    def _publish(self, C: float, ratio: float, trials: _Trials) -> None:
+    def _publish(self, alpha: float, C: float, ratio: float, trials: _Trials) -> None:
         """Set the attributes, in the layout that was asked for."""
         scores, paths, n_iter = trials
         paths = paths if self.fit_intercept else paths[..., :-1]
         ratios, legacy = self._given("l1_ratios"), self._given("use_legacy_attributes")
+        self.alpha_ = np.array([alpha]) if legacy else alpha
+        if ratios is None and self._uses_alphas():
+            ratios = [float(self.penalty == "l1")]
+        if legacy is None:  # "deprecated" is scikit-learn 1.10's default, and "warn" that of 1.8
+            legacy = self.use_legacy_attributes != "deprecated" and not self._uses_alphas()
         self.l1_ratios_ = np.array([None] if ratios is None else ratios)
         fitted: tuple[Any, ...]
-        if legacy is None or _inputs.flag("use_legacy_attributes", legacy):
+        if _inputs.flag("use_legacy_attributes", legacy):
             if ratios is None:
                 scores, paths, n_iter = scores[:, :, 0], paths[:, :, 0], n_iter[:, :, 0]
             label = self.classes_[1]
@@ -267,3 +297,22 @@ class LogisticRegressionCV(Classifier):
             scores, paths, n_iter = (array.swapaxes(1, 2) for array in (scores, paths, n_iter))
             fitted = C, ratio, scores, paths[..., None, :], n_iter
         self.C_, self.l1_ratio_, self.scores_, self.coefs_paths_, self.n_iter_ = fitted
+
+
+def _is_ten(grid: Any) -> bool:
+    return isinstance(grid, numbers.Integral) and int(grid) == 10
+
+
+def _grid(name: str, given: Any, first_power: int) -> Floats:
+    """A sequence as it is, or that many values from 10**first_power to its reciprocal."""
+    if isinstance(given, numbers.Integral):
+        return np.logspace(first_power, -first_power, _inputs.count(name, given))
+    grid = np.array(real_array(name, given, HOST), dtype=np.float64)
+    if grid.ndim != 1 or not len(grid):
+        raise ValueError(f"{name} must be an integer or a non-empty sequence, not {given!r}")
+    return grid
+
+
+def _reciprocal(values: Any) -> Any:
+    with np.errstate(divide="ignore"):  # alpha = 0 is C = inf
+        return 1 / values

@@ -11,13 +11,14 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from .. import _inputs
 from .._backends import frames
-from .._backends.convert import real_array
+from .._backends.convert import real_array, refuse_unreadable
 from .._backends.dispatch import common_space, is_dask, is_sparse, solver_space
 from .._backends.matrices import Matrix, as_matrix
 from .._backends.matrices.scipy_formats import compressed
 from .._backends.reshaping import take_rows
 from .._backends.space import HOST, Space
 from .._typing import Array, Floats, Indices
+from ._warnings import estimator_warnings
 
 Result = TypeVar("Result")
 
@@ -51,13 +52,14 @@ class Sample:
 
     def solve(self, solver: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
         y, weights = self.moved(self.y), self.moved(self.weights)
-        return solver(self.X, y, *arguments, sample_weight=weights, **options)
+        with estimator_warnings():
+            return solver(self.X, y, *arguments, sample_weight=weights, **options)
 
 
 def on_host(value: Any) -> Any:
     """An array of any library as a NumPy array. Anything else is returned as it is."""
     space = common_space(value=value)
-    return value if space.is_numpy else space.to_host(value)
+    return value if space.is_numpy else space.to_host(frames.unwrapped(value))
 
 
 def matrix_of(X: Array, space: Space) -> Matrix:
@@ -71,11 +73,11 @@ def read_features(estimator: Any, X: Any, *, reset: bool, sparse: bool = True) -
             "X is a Dask collection, which estimators do not take; "
             "compute it, or pass it to a function such as thalweg.lasso"
         )
-    original, space = X, common_space(X=X)
+    refuse_unreadable("X", X)
+    original, X, space = X, frames.unwrapped(X), common_space(X=X)
     if space.is_numpy:
         X = frames.sparse_or_same(X) if sparse else X
-        # scikit-learn would read dates as numbers, and look beneath a mask.
-        if frames.is_labelled(X) or np.ma.isMaskedArray(X):
+        if frames.is_labelled(X):  # scikit-learn would read dates as numbers
             X = real_array("X", X, HOST)
         if sparse and is_sparse(X) and X.ndim == 2 and X.dtype.kind != "c":
             X = compressed("X", X)  # scikit-learn would follow corrupt indices
@@ -101,11 +103,11 @@ def read_sample(
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None")
-    check_alignment(X, y, sample_weight)
+    check_rows(X, y=y, sample_weight=sample_weight)
     X = read_features(estimator, X, reset=True)
     estimator._targets = frames.column_names(y)
     n, y = X.shape[0], read_labels(y) if labels else on_host(y)
-    if np.ma.is_masked(y) or (frames.is_labelled(y) and not labels):
+    if frames.is_labelled(y) and not labels:
         y = real_array("y", y, HOST)
     y = check_array(y, ensure_2d=False, dtype=None if labels else "numeric", input_name="y")
     y = y if many and y.ndim == 2 else column_or_1d(y, warn=True)
@@ -118,13 +120,15 @@ def read_sample(
 def read_labels(y: Any) -> Any:
     """Labels on the host, none of them missing. Numbers that are held as objects become numbers."""
     values = np.asarray(y := on_host(y))
+    if values.dtype.kind == "T":  # scikit-learn reads text of variable width only as objects
+        y = values = values.astype(object)
     if values.dtype != object or not values.ndim or set(map(type, values.flat)) == {str}:
         return y
     for index, label in np.ndenumerate(values):
         if frames.is_missing(label) or label != label:
             raise ValueError(f"y must have a label in every row, but y[{index[0]}] is {label}")
     numeric = all(isinstance(label, (numbers.Real, np.bool_)) for label in values.flat)
-    return np.array(values.tolist()) if numeric and not np.ma.is_masked(y) else y
+    return np.array(values.tolist()) if numeric else y
 
 
 def read_weights(sample_weight: Any, n: int) -> Floats | None:
@@ -133,10 +137,12 @@ def read_weights(sample_weight: Any, n: int) -> Floats | None:
     return None if sample_weight is None else _inputs.sample_weights(sample_weight, n, HOST)
 
 
-def check_alignment(X: Any, y: Any, sample_weight: Any) -> None:
-    frames.check_same_order(
-        X=frames.index(X), y=frames.index(y), sample_weight=frames.index(sample_weight)
-    )
+def check_rows(X: Any, **arguments: Any) -> None:
+    """Refuse arguments that scikit-learn would misread: masked, or with X's rows reordered."""
+    for name, value in arguments.items():
+        refuse_unreadable(name, value)
+    labels = {name: frames.index(value) for name, value in arguments.items()}
+    frames.check_same_order(X=frames.index(X), **labels)
 
 
 def choice(name: str, value: Any, *options: Any) -> None:

@@ -17,6 +17,7 @@ from .._results.prediction import host_rows
 from .._typing import Floats, Indices
 from . import _folds
 from ._sample import Sample, matrix_of
+from ._warnings import estimator_warnings
 
 # Sums pay if X has this many entries for each that the folds' Gram matrices have between them.
 MIN_COMPRESSION = 6
@@ -97,7 +98,7 @@ def _from_sums(grams: Floats, k: int, path: Path) -> Floats | None:
     mean = train[-1, :-1] / total * bool(path.options["fit_intercept"])
     norms = np.sqrt(train.diagonal()[:-1])
     units = np.where(norms > 0, norms, 1)
-    with serial_blas():
+    with serial_blas(), estimator_warnings():
         centred = train[:-1, :-1] - np.outer(mean, train[-1, :-1])
         values, vectors = np.linalg.eigh(centred / units / units[:, None])
         # Rows of zeros make it tall enough for the solver to work on its Gram matrix alone.
