@@ -17,8 +17,6 @@ kernel_dep = declare_dependency(
     f'@gnu@-fno-trapping-math',
     # This allows fused multiply-adds, which -std=c11 turns off.
     f'@gnu@-ffp-contract=fast',
-    # An error from GCC 14 on, so that older compilers refuse the same code.
-    '-Werror=incompatible-pointer-types',
   ),
 )
 

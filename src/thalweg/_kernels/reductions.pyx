@@ -24,7 +24,7 @@ for _index in range(RUN):
 cdef double pairwise(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     """a @ b, where NULL for b stands for ones."""
     if n <= RUN:
-        return dot(a, &ONES[0] if b == NULL else b, n)
+        return dot(a, <const double*>ONES if b == NULL else b, n)
     cdef Py_ssize_t half = (n // RUN + 1) // 2 * RUN
     return pairwise(a, b, half) + pairwise(a + half, b if b == NULL else b + half, n - half)
 
