@@ -1,6 +1,7 @@
 """Each plot draws the numbers of its result, on the axes that it is given."""
 
 import io
+import warnings
 
 import matplotlib
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import scipy.sparse as sp
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from sklearn import linear_model
 
 import thalweg as tw
 from thalweg import plot
@@ -75,6 +77,16 @@ def test_cross_validation_in_either_layout(ax, ratios, legacy):
     ridge = list(named(plot.cross_validation(model.fit(X, Y > 0), ax=ax)).values())[-2]
     expected = LogisticRegressionCV(**options).fit(X, Y > 0).scores_[True].mean(axis=0)
     assert_allclose(ridge.get_ydata(), expected)
+
+
+def test_cross_validation_of_scikit_learns_own_model(ax):
+    options = {"cv": 2, "scoring": "neg_log_loss"}
+    with warnings.catch_warnings(action="ignore"):  # of defaults that differ between its versions
+        model = linear_model.LogisticRegressionCV(tol=1e-9, **options).fit(X, Y > 0)
+    line = named(plot.cross_validation(model, ax=ax))["mean ± 1 s.e."]
+    expected = LogisticRegressionCV(**options).fit(X, Y > 0)
+    assert_allclose(line.get_xdata(), expected.Cs_)
+    assert_allclose(line.get_ydata(), expected.scores_[True].mean(axis=0), rtol=1e-2)
 
 
 def test_features_as_a_mask(ax):

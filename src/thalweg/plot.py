@@ -79,8 +79,8 @@ def cross_validation(model: Any, *, ax: Axes | None = None) -> Axes:
     if hasattr(model, "mse_path_") and np.ndim(model.alphas_) == 1:
         name, grid, chosen, measure = "alpha", model.alphas_, model.alpha_, "mean squared error"
         curves = {"mean": np.reshape(model.mse_path_, (len(grid), -1)).T}
-    elif hasattr(model, "Cs_"):
-        name, grid, chosen = "C", np.asarray(model.Cs_), np.ravel(model.C_)[0]
+    elif hasattr(model, "coefs_paths_"):
+        name, (grid, chosen) = "C", _values_of_c(model)
         measure, curves = _scoring_name(model.scoring), _score_curves(model)
     else:
         raise ValueError(f"model must be a fitted LassoCV or LogisticRegressionCV, not {model!r}")
@@ -299,6 +299,14 @@ def _penalty_axis(ax: Axes, grid: Floats, name: str, falling: bool) -> None:
         ax.set_xticks([0])
     ax.xaxis.set_inverted(falling)
     ax.set_xlabel(name)
+
+
+def _values_of_c(model: Any) -> tuple[Floats, float]:
+    """The grid and the choice. scikit-learn has alpha from 1.10 on, and then warns if C is read."""
+    if not hasattr(model, "alphas_"):
+        return np.asarray(model.Cs_), np.ravel(model.C_)[0]
+    with np.errstate(divide="ignore"):
+        return 1 / np.asarray(model.alphas_), 1 / np.ravel(model.alpha_)[0]
 
 
 def _scoring_name(scoring: Any) -> str:

@@ -93,15 +93,23 @@ def test_awkward_problems_match_exact_arithmetic(rng, layout):
             assert abs(fit.coef - best.astype(float)).max() <= 1e-6 * abs(fit.coef).max() + noise
 
 
-@pytest.mark.parametrize(("degree", "digits"), [(3, 11), (6, 9), (8, 7), (10, 5)])
+@pytest.mark.parametrize(("degree", "digits"), [(3, 11), (6, 9), (8, 7), (10, None)])
 def test_polynomials_keep_the_digits_that_their_condition_allows(level, rng, degree, digits):
+    """The condition number bounds the error of the scaled coefficients as a whole.
+
+    At degree 10 one of them is nearly zero, so its own digits depend on the order of roundings.
+    """
     x = np.linspace(-9, -3, 40)
     X, y = np.vander(x, degree + 1), np.tanh(x + 6) + rng.normal(size=40) / 100
     exact, fit = Exact(X, y), tw.ols(X, y)
     best, rank = exact.ols()
     exact.check(fit, best)
     assert fit.rank == rank
-    assert_allclose(fit.coef, best.astype(float), rtol=10.0**-digits)
+    best, norms = best.astype(float), np.linalg.norm(X, axis=0)
+    error = np.linalg.norm((fit.coef - best) * norms) / np.linalg.norm(best * norms)
+    assert error <= 2 * np.finfo(float).eps * np.linalg.cond(X / norms)
+    if digits:
+        assert_allclose(fit.coef, best, rtol=10.0**-digits)
 
 
 def test_least_norm_is_in_the_callers_units(backend, rng):

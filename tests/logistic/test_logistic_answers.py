@@ -58,10 +58,9 @@ def test_every_option_on_every_backend(
 def test_ridge_matches_scikit_learn(route, level, rng, layout, fit_intercept):
     X, y = table(rng, 200, 7, density=0.6)
     fit = tw.logistic_l2(layout(X), y, 4.0, fit_intercept=fit_intercept, tol=1e-13)
-    peer = LogisticRegression(
-        C=0.25, fit_intercept=fit_intercept, solver="newton-cholesky", tol=1e-12
-    )
-    np.testing.assert_allclose(fit.coef, peer.fit(X, y).coef_[0], atol=1e-6)
+    peer = LogisticRegression(fit_intercept=fit_intercept, solver="newton-cholesky", tol=1e-12)
+    peer.fit(X, y, np.full(200, 1 / 4))  # as good as its penalty, whose name depends on the version
+    np.testing.assert_allclose(fit.coef, peer.coef_[0], atol=1e-6)
     np.testing.assert_allclose(fit.predict_proba(X), peer.predict_proba(X)[:, 1], atol=1e-6)
 
 
