@@ -184,7 +184,10 @@ def test_logistic_regression_cv(options, weights):
 @cases(
     {"alphas": 3},
     {"alphas": [30, 0, 3]},
-    {"alphas": [3, 30, 0.3], "refit": False, "scoring": make_scorer(matthews_corrcoef)},
+    pytest.param(
+        {"alphas": [3, 30, 0.3], "refit": False, "scoring": make_scorer(matthews_corrcoef)},
+        marks=pytest.mark.skipif(not HAS_ALPHA, reason="1.9 can average only C over the folds"),
+    ),
     {"alphas": [3, 1], "l1_ratios": [0, 1], "solver": "auto"},
     {"alphas": [3, 1], "use_legacy_attributes": True, "l1_ratios": [0]},
 )

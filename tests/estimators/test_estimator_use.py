@@ -456,7 +456,7 @@ def test_score_never_drops_its_weights(declines):
         ICA(),
         HuberRegressor(),
         LogisticRegression(),
-        LogisticRegressionCV(Cs=2, cv=2, n_jobs=2, refit=False),
+        LogisticRegressionCV(Cs=2, cv=2, refit=False),
     ],
     ids=lambda model: type(model).__name__,
 )
@@ -474,6 +474,11 @@ def test_either_librarys_filter_applies_to_the_warnings(model, category):
     with pytest.warns(tw.ConvergenceWarning) as record:
         tw.logistic_l2(X, Y > 0, 1.0, max_iter=1)
     assert record[0].category is tw.ConvergenceWarning
+
+
+def test_the_warnings_of_folds_on_threads_are_scikit_learns_too():
+    with pytest.warns(exceptions.ConvergenceWarning, match="logistic_l2_path"):
+        LogisticRegressionCV(Cs=2, cv=2, n_jobs=2, refit=False, max_iter=1).fit(X, Y > 0)
 
 
 def test_the_warnings_of_folds_that_are_solved_from_sums_are_scikit_learns_too(monkeypatch, rng):
