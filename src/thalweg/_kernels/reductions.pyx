@@ -8,7 +8,7 @@ from thalweg._kernels.short cimport floats, new_vector
 from thalweg._kernels.vectors cimport dot
 
 cdef extern from "numpy/arrayobject.h":
-    cnp.npy_intp PyArray_CountNonzero(object array) except -1
+    cnp.npy_intp PyArray_CountNonzero(cnp.ndarray array) except -1
 
 cnp.import_array()
 
@@ -24,14 +24,14 @@ for _index in range(RUN):
 cdef double pairwise(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     """a @ b, where NULL for b stands for ones."""
     if n <= RUN:
-        return dot(a, &ONES[0] if b == NULL else b, n)
+        return dot(a, <const double*>ONES if b == NULL else b, n)
     cdef Py_ssize_t half = (n // RUN + 1) // 2 * RUN
     return pairwise(a, b, half) + pairwise(a + half, b if b == NULL else b + half, n - half)
 
 
 def count(values):
     """How many entries are not zero."""
-    return PyArray_CountNonzero(cnp.PyArray_FROM_O(values))
+    return PyArray_CountNonzero(<cnp.ndarray>cnp.PyArray_FROM_O(values))
 
 
 def total(values):
