@@ -1,5 +1,6 @@
 """The fixtures that run a test on every backend and at every CPU level."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -92,6 +93,14 @@ def level(request):
 def single_steps(monkeypatch):
     """Small logistic problems take the steps that large ones do, one in each iteration."""
     monkeypatch.setattr(small_set, "MAX_ENTRIES", 0)
+
+
+@pytest.fixture
+def jax_on_the_cpu():
+    """JAX would put new arrays on a GPU if it had one."""
+    jax = import_module("jax") if find_spec("jax") else None
+    with jax.default_device(jax.devices("cpu")[0]) if jax else nullcontext():
+        yield
 
 
 @pytest.fixture

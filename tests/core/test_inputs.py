@@ -134,7 +134,7 @@ def test_narrow_floats_give_float32(form):
 
 
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_cpu_arrays_of_other_libraries_use_cython(library):
+def test_cpu_arrays_of_other_libraries_use_cython(jax_on_the_cpu, library):
     xp = pytest.importorskip(library)
     A, y = xp.asarray(X.astype(np.float32)), xp.asarray(Y.astype(np.float32))
     fit = solve(A, y)

@@ -1,9 +1,5 @@
 """Solvers take JAX's and PyTorch's arrays, and return them."""
 
-from contextlib import nullcontext
-from importlib import import_module
-from importlib.util import find_spec
-
 import numpy as np
 import pytest
 from gpu_cases import CONVEX, SOLVERS, answer, assert_same_optimum, regression
@@ -11,17 +7,12 @@ from numpy.testing import assert_allclose
 
 import thalweg as tw
 
+pytestmark = pytest.mark.usefixtures("jax_on_the_cpu")
+
 
 @pytest.fixture(params=["jax.numpy", "torch"])
 def xp(request):
     return pytest.importorskip(request.param)
-
-
-@pytest.fixture(autouse=True)
-def jax_on_the_cpu():
-    jax = import_module("jax") if find_spec("jax") else None
-    with jax.default_device(jax.devices("cpu")[0]) if jax else nullcontext():
-        yield
 
 
 @pytest.fixture

@@ -90,7 +90,7 @@ def test_ica_converts_other_dtypes(rng, dtype):
 
 
 @pytest.mark.parametrize("library", ["torch", "jax.numpy"])
-def test_cpu_tensors_use_cython_and_stay_tensors(problem, library):
+def test_cpu_tensors_use_cython_and_stay_tensors(jax_on_the_cpu, problem, library):
     (solver, data), xp = problem, pytest.importorskip(library)
     tensor, signals = xp.asarray(data.astype(np.float32)), xp.ones((5, 3))
     result = solver(tensor)
