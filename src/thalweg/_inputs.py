@@ -12,7 +12,7 @@ from ._backends.convert import computed, position, real_array
 from ._backends.dispatch import solver_space
 from ._backends.matrices import Matrix, as_matrix
 from ._backends.space import HOST, Space
-from ._typing import Array, Floats
+from ._typing import Array, Floats, Indices
 
 DEFAULT_TOL, DEFAULT_TOL_FLOAT32 = 1e-8, 1e-5
 
@@ -26,11 +26,7 @@ class Data:
     weights: Array | None
     feature_names: tuple[Any, ...] | None
     home: Space  #: where the results belong
-
-    @property
-    def dtype(self) -> type[np.floating[Any]]:
-        """The dtype of the coefficients."""
-        return np.float32 if self.X.single else np.float64
+    held: Indices | None = None  #: columns to hold at zero, as an infinite penalty weight does
 
     def export(self, array: Array) -> Array:
         """A host array or an array of the solver's space, in the caller's library and device."""
@@ -93,9 +89,12 @@ def not_finite(name: str, index: Any, value: float) -> ValueError:
 
 def penalty_weights(value: Any, data: Data) -> Floats:
     if value is None:
-        return np.ones(data.X.shape[1])
-    weights = _feature_vector("penalty_weights", value, data)
-    _require("penalty_weights", weights, weights >= 0, "at least 0", HOST)
+        weights = np.ones(data.X.shape[1])
+    else:
+        weights = _feature_vector("penalty_weights", value, data)
+        _require("penalty_weights", weights, weights >= 0, "at least 0", HOST)
+    if data.held is not None:
+        weights[data.held] = np.inf
     return weights
 
 

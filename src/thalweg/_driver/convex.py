@@ -1,54 +1,25 @@
 """Runs any convex problem for one lam: options in, `Fit` out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from .. import _inputs
 from .._backends.dispatch import common_space
 from .._inputs import Data
-from .._methods.progress import Progress
 from .._results import Fit
-from .._typing import Array, Floats
-from .idle_rows import build_problem, restored
+from .._typing import Floats
+from .answer import Answer, Point, Problem, conclude
+from .idle_rows import build_problem
 from .monitor import Callback, Monitor, share_done
+
+__all__ = ["Call", "Point", "Problem", "shortfall", "solve", "solve_unpenalised"]
 
 # A `max_iter` up to this is meant to stop a solve early. A larger one is only a safeguard.
 FEW_ITERATIONS = 50
-
-
-class Point(NamedTuple):
-    """A solution, with `coef` and `intercept` rounded as the caller gets them.
-
-    For many targets each has a trailing axis, and the steps that led here hold sums over them.
-    """
-
-    coef: Floats
-    intercept: Any
-    objective: Any
-    gap: Any
-    fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
-
-
-class Problem(Protocol):
-    """A problem that has its data, and keeps its latest iterate from one lam to the next."""
-
-    @property
-    def method(self) -> str: ...
-
-    def start(self, coef: Floats | None, lam: float) -> None:
-        """Prepare for a first solve at `lam`, from the caller's coefficients if there are any."""
-
-    def iterate(self, lam: float) -> Iterator[Progress]:
-        """At least one step. It ends when the last has converged, or when it can do no more."""
-
-    def point(self) -> Point: ...
-
-    def dual(self) -> Array | None: ...
 
 
 @dataclass(frozen=True)
@@ -107,25 +78,32 @@ def _solve(
     with call.monitor(name) as monitor, call.checked() as (data, tol):
         problem, kept = build_problem(build, data, tol)
         problem.start(call.start(data), lam or 0.0)
+        ended = False
         for n_iter, step in enumerate(problem.iterate(lam or 0.0), 1):
             done = 1.0 if step.converged else share_done(step.objective, step.gap, tol)
             monitor.record(step.objective, step.gap, done)
             if not monitor.proceed(n_iter, step.objective, step.gap):
                 break
-        point, dual = problem.point(), problem.dual()
+        else:
+            ended = True
+        first = Answer(problem.point(), step, problem, kept)
+        answer = conclude(first, lambda data: build(data, tol), data, lam or 0.0, tol, ended)
+        point, step, dual = answer.point, answer.step, answer.dual(data)
+        if answer.problem is not problem:
+            monitor.amend(step.objective, step.gap)
         if not step.converged:
             monitor.warn(shortfall(name, point, tol), n_iter, step.cause)
         return Fit(
             problem=name,
             coef=data.export(point.coef),
-            intercept=data.export(data.dtype(point.intercept)),
+            intercept=data.export(point.coef.dtype.type(point.intercept)),
             objective=point.objective,
             gap=point.gap,
-            dual=None if dual is None else data.export(restored(dual, kept, data)),
+            dual=None if dual is None else data.export(dual),
             lam=lam,
             converged=step.converged,
             n_iter=np.full(len(point.gap), n_iter) if point.coef.ndim == 2 else n_iter,
-            method=problem.method,
+            method=answer.problem.method,
             history=monitor.history(),
             feature_names=data.feature_names,
             **point.fields,

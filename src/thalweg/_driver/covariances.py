@@ -21,6 +21,8 @@ from .._typing import Floats, Mask
 
 # The mean asymmetry that is put down to rounding, for a unit diagonal. Sums in float32 reach it.
 ASYMMETRY = 8 * EPS_FLOAT32
+# No rounding makes an eigenvalue this far under zero, relative to the trace.
+INDEFINITE = 64 * EPS_FLOAT32
 # The variance of a stuck channel is the square of a rounding error. It is told from a channel in
 # tiny units by being under this share of the largest, and also correlated with no other.
 STUCK_VARIANCE, STUCK_CORRELATION = (1e6 * EPS) ** 2, 1e-10
@@ -111,7 +113,11 @@ class Covariances:
         self._require(asymmetry <= ASYMMETRY * d, "it is not symmetric")
         # Entries that each have the error eps move an eigenvalue by about eps * sqrt(d).
         noise = EPS_FLOAT32 * d**0.5 if self.single or self._once_single() else 0.0
+        # An indefinite matrix can cancel the others in the mean, which would then look like their
+        # null space. So each is first tried alone, with room for the rounding of a singular one.
         basis = principal_basis(correlation, scale, np.full(d, max(2 * noise, EMPTY**2)))
+        if len(basis.variances) < d:
+            self._refuse_indefinite(inverse)
         self._require(np.full(n, len(basis.variances) > 0), "it is not positive definite")
         noise = noise / 2 + EIGENVALUE_ERROR * basis.variances[0]
         if len(basis.variances) < d:
@@ -122,6 +128,13 @@ class Covariances:
                 leaks = self._stack.largest_images(outside, inverse) * self._factors
             self._require(leaks <= 4 * np.sqrt(n * d * (noise + EMPTY**2)), "it is indefinite")
         return basis, noise
+
+    def _refuse_indefinite(self, inverse_scale: Floats) -> None:
+        standardised = self._stack.congruence(np.diag(inverse_scale), self._factors)
+        margins = standardised.log_dets(
+            np.full(len(inverse_scale), -INDEFINITE * len(inverse_scale))
+        )
+        self._require(~np.isnan(margins), "it is indefinite")
 
     def _once_single(self) -> bool:
         """Whether the entries look rounded to float32: they fit in 24 bits, and need over 16."""

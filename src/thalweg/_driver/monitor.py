@@ -66,6 +66,10 @@ class Monitor:
             self._bar.set_postfix(figures, refresh=False)
             self._bar.update(max(0, int(1000 * done) - self._bar.n))
 
+    def amend(self, objective: float, gap: float) -> None:
+        """Replace the figures of the last row, whose iteration has since been done again."""
+        self._rows[-1] = (time.perf_counter() - self._start, objective, gap)
+
     def history(self) -> History:
         return History(*map(np.array, zip(*self._rows, strict=True)))
 

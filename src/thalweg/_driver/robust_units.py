@@ -37,16 +37,17 @@ class RobustUnits(Units):
         residual: Array,
         spread: float,
         columns: Indices,
+        wide: bool,
     ) -> tuple[Floats, float, Floats, Array]:
         """The caller's coefficients and intercept; then w and the residual as those round them."""
-        coef, rounded = self.rounded(w, columns)
+        coef, rounded = self.rounded(w, columns, wide)
         intercept, error = 0.0, 0.0
         change = rounded - w
         if self.design.mean is not None:
             # The intercept absorbs the mean of what rounding w does to the fit.
             b -= HOST.dot(self.design.mean[columns], change)
             terms = [self._centre, b]
-            intercept, error = self.unshifted(terms, rounded, columns, SPREAD_SHARE * spread)
+            intercept, error = self.unshifted(terms, rounded, columns, SPREAD_SHARE * spread, wide)
         if HOST.any(change):
             residual = loss.residual_at(rounded, b)
         return coef, intercept, rounded, residual + error

@@ -1,6 +1,7 @@
 """Runs a convex problem along a path of lams, or for several quantiles."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from .. import _inputs
 from .._inputs import Data
 from .._results import Fit
-from .._typing import Floats
-from .convex import Call, Problem, shortfall
-from .idle_rows import build_problem, restored
+from .._typing import Array, Floats
+from .answer import Answer, Problem, conclude
+from .convex import Call, shortfall
+from .idle_rows import build_problem
 from .monitor import Monitor
 
 
@@ -45,10 +47,10 @@ def solve_path(
         problem.plan(grid)
         problem.start(call.start(data), float(grid.max()))
         for k in np.argsort(-grid, kind="stable").tolist():
-            series.add(problem, float(grid[k]), grid, k)
+            series.add(problem, None, lambda data: build(data, tol, 1), float(grid[k]), grid, k)
             if monitor.interrupted:
                 break
-        return series.result(problem, grid)
+        return series.result(grid)
 
 
 def solve_lam_max(build: Callable[[Data, float, int], PathProblem], call: Call) -> float:
@@ -65,16 +67,22 @@ def solve_quantiles(
     with call.monitor(name) as monitor, call.checked() as (data, tol):
         series, duals = _Series(name, "quantile", len(grid), data, tol, monitor), {}
         problem, kept = build_problem(build, data, tol)
+
+        def rebuild(quantile: float, data: Data) -> Problem:
+            fresh = build(data, tol)
+            fresh.set_quantile(quantile)
+            return fresh
+
         start = None if call.init is None else _inputs.initial_coef(call.init, data, len(grid))
         for k in np.argsort(grid, kind="stable").tolist():
             problem.set_quantile(float(grid[k]))
             problem.start(start if start is None or start.ndim == 1 else start[:, k], lam)
-            series.add(problem, lam, grid, k)
-            duals[k] = restored(problem.dual(), kept, data)
+            answer = series.add(problem, kept, partial(rebuild, float(grid[k])), lam, grid, k)
+            duals[k] = answer.dual(data)
             if monitor.interrupted:
                 break
         dual = data.X.space.xp.stack([duals[k] for k in sorted(duals)], axis=1)
-        return series.result(problem, grid, lam=lam, dual=data.export(dual))
+        return series.result(grid, lam=lam, dual=data.export(dual))
 
 
 class _Series:
@@ -84,16 +92,32 @@ class _Series:
         self, name: str, field: str, count: int, data: Data, tol: float, monitor: Monitor
     ) -> None:
         self._name, self._field, self._data, self._tol = name, field, data, tol
-        self._monitor, self._coefs = monitor, np.zeros((count, data.X.shape[1]), data.dtype)
+        dtype = np.float32 if data.X.single else np.float64
+        self._monitor, self._coefs = monitor, np.zeros((count, data.X.shape[1]), dtype)
         self._rows: dict[int, tuple[float, float, float, int]] = {}
         self._misses: list[tuple[str, int, str | None]] = []
 
-    def add(self, problem: Problem, lam: float, grid: Floats, k: int) -> None:
+    def add(
+        self,
+        problem: Problem,
+        kept: Array | None,
+        rebuild: Callable[[Data], Problem],
+        lam: float,
+        grid: Floats,
+        k: int,
+    ) -> Answer:
         monitor, rows, place = self._monitor, self._rows, f"at {self._field}={grid.item(k):.6g}"
+        ended = False
         for n_iter, step in enumerate(problem.iterate(lam), 1):
             if not monitor.proceed(n_iter, step.objective, step.gap):
                 break
-        self._last = point = problem.point()
+        else:
+            ended = True
+        first = Answer(problem.point(), step, problem, kept)
+        self._last = conclude(first, rebuild, self._data, lam, self._tol, ended)
+        point, step = self._last.point, self._last.step
+        if point.coef.itemsize > self._coefs.itemsize:
+            self._coefs = self._coefs.astype(np.float64)
         self._coefs[k], rows[k] = point.coef, (point.intercept, point.objective, point.gap, n_iter)
         monitor.record(point.objective, point.gap, len(rows) / len(grid))
         if not step.converged:
@@ -101,8 +125,9 @@ class _Series:
             self._misses.append((missed, n_iter, step.cause))
         elif monitor.interrupted and len(rows) < len(grid):
             self._misses.append((f"{self._name} ended {place}.", n_iter, None))
+        return self._last
 
-    def result(self, problem: Problem, grid: Floats, **fields: Any) -> Fit:
+    def result(self, grid: Floats, **fields: Any) -> Fit:
         monitor, data, coefs, reached = self._monitor, self._data, self._coefs, sorted(self._rows)
         if self._misses:
             monitor.warn(*self._misses[-1 if monitor.interrupted else 0])
@@ -110,13 +135,13 @@ class _Series:
         return Fit(
             problem=self._name,
             coef=data.export((coefs if len(reached) == len(coefs) else coefs[reached]).T),
-            intercept=data.export(intercepts.astype(data.dtype)),
+            intercept=data.export(intercepts.astype(coefs.dtype)),
             objective=objectives,
             gap=gaps,
             converged=not self._misses,
             n_iter=n_iters.astype(int),
-            method=problem.method,
+            method=self._last.problem.method,
             history=monitor.history(),
             feature_names=data.feature_names,
-            **{**self._last.fields, **fields, self._field: grid[reached]},
+            **{**self._last.point.fields, **fields, self._field: grid[reached]},
         )

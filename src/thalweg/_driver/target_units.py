@@ -70,11 +70,11 @@ class TargetUnits:
         objective, gap = self.unscaled(standing.objective), self.unscaled(standing.gap)
         return Progress(HOST.sum(objective), HOST.sum(gap), HOST.all(standing.converged))
 
-    def rounded(self, W: Floats) -> tuple[Floats, Floats]:
+    def rounded(self, W: Floats, wide: bool) -> tuple[Floats, Floats]:
         """The caller's coefficients, given the solver's; and W as they round it."""
         if not (self._data.X.single or self.survey.units is not None or self._rescaled):
             return W, W
-        coef = (W * self._y[:, None] / self.columns).astype(self._data.dtype)
+        coef = (W * self._y[:, None] / self.columns).astype(self._units.dtype(wide))
         W = coef * self.columns / self._y[:, None]
         if not np.isfinite(W).all():
             raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
@@ -89,7 +89,7 @@ class TargetUnits:
             R = R * self._data.X.space.asarray(self._y[:, None] * self._units.weight)
         return R[0, :] if self._data.y.ndim == 1 else R.T
 
-    def intercepts(self, W: Floats, objectives: Floats) -> tuple[Floats, Floats]:
+    def intercepts(self, W: Floats, objectives: Floats, wide: bool) -> tuple[Floats, Floats]:
         """The caller's intercepts, and what their rounding adds to the solver's sums of squares.
 
         Only those that need the exact sum of `Units.intercept` go one by one.
@@ -99,18 +99,18 @@ class TargetUnits:
             return np.zeros(k), np.zeros(k)
         if k == 1:
             spread = math.sqrt(2 * objectives.item() / design.total)
-            intercept, error = self._units.intercept(W[0], np.arange(W.shape[1]), spread)
+            intercept, error = self._units.intercept(W[0], np.arange(W.shape[1]), spread, wide)
             return np.array([intercept]), np.array([design.total * error * error])
         centre, spreads = design.matrix.shift + design.mean, np.sqrt(2 * objectives / design.total)
         plain = self._means.sum(axis=1) - HOST.dots(W, centre)
-        intercepts = (plain * self._y).astype(self._data.dtype).astype(np.float64)
+        intercepts = (plain * self._y).astype(self._units.dtype(wide)).astype(np.float64)
         errors, columns = plain - intercepts / self._y, np.arange(len(centre))
         sizes = np.abs(self._means[:, 0]) + HOST.dots(np.abs(W), np.abs(centre))
         errors += np.copysign(EPS * sizes, errors)
         units = copy.copy(self._units)
         for t in np.flatnonzero(~(math.sqrt(EPS) * len(centre) * sizes < spreads)):
             units.y, units.survey = self._y[t], replace(self.survey, y_mean=tuple(self._means[t]))
-            intercepts[t], errors[t] = units.intercept(W[t], columns, spreads[t])
+            intercepts[t], errors[t] = units.intercept(W[t], columns, spreads[t], wide)
         return intercepts, design.total * errors**2
 
     def unscaled(self, values: Floats) -> Floats:

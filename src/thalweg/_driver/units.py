@@ -1,6 +1,7 @@
 """The change of variables between the caller's problem and the solver's."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class Units:
 
     def __init__(self, data: Data, *, centre: bool, with_gram: bool) -> None:
         X, y, weights, xp = data.X, data.y, data.weights, data.X.space.xp
-        self._dtype = data.dtype
+        self._single = X.single
         self.y = self.weight = 1.0
         if weights is not None:
             self.weight = float(power_of_two(float(xp.max(weights))))
@@ -36,25 +37,31 @@ class Units:
         #: The caller's coefficients are the solver's times this.
         self.coef = self.y / self.columns
 
-    def rounded(self, w: Floats, columns: Indices) -> tuple[Floats, Floats]:
+    def dtype(self, wide: bool) -> type[np.floating[Any]]:
+        """Of the caller's coefficients."""
+        return np.float32 if self._single and not wide else np.float64
+
+    def rounded(self, w: Floats, columns: Indices, wide: bool) -> tuple[Floats, Floats]:
         """The caller's coefficients, given the solver's on some columns; and w as they round it."""
-        coef, unit = np.zeros(len(self.coef), self._dtype), self.coef[columns]
+        coef, unit = np.zeros(len(self.coef), self.dtype(wide)), self.coef[columns]
         coef[columns] = w * unit
         w = coef[columns] / unit
         if not HOST.all(np.isfinite(w)):
             raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
         return coef, w
 
-    def intercept(self, w: Floats, columns: Indices, spread: float) -> tuple[float, float]:
+    def intercept(
+        self, w: Floats, columns: Indices, spread: float, wide: bool
+    ) -> tuple[float, float]:
         """The caller's intercept for a model through the means, and its error in solver units."""
         mean = self.survey.design.mean
         if mean is None:
             return 0.0, 0.0
         terms = [*self.survey.y_mean, -HOST.dot(mean[columns], w)]
-        return self.unshifted(terms, w, columns, spread)
+        return self.unshifted(terms, w, columns, spread, wide)
 
     def unshifted(
-        self, terms: list[float], w: Floats, columns: Indices, spread: float
+        self, terms: list[float], w: Floats, columns: Indices, spread: float, wide: bool
     ) -> tuple[float, float]:
         """The caller's intercept if that of the shifted matrix is sum(terms), and its error.
 
@@ -66,5 +73,5 @@ class Units:
             terms.append(-HOST.dot(shift, w))
         else:
             terms += exact.product_terms(shift, -w)
-        intercept = float(self._dtype(math.fsum(terms) * self.y))
+        intercept = float(self.dtype(wide)(math.fsum(terms) * self.y))
         return intercept, math.fsum([*terms, -intercept / self.y])

@@ -6,8 +6,8 @@ from .._typing import Floats
 
 EPS = float(np.finfo(np.float64).eps)
 EPS_FLOAT32 = float(np.finfo(np.float32).eps)
-# The rank cutoff for float32 X: a combination this short is lost when its coefficients are rounded.
-CUTOFF_FLOAT32 = 2 * EPS_FLOAT32
+# Residuals under this share of y are what rounding ordinary coefficients to float32 leaves.
+EXACT_FLOAT32 = 16 * EPS_FLOAT32
 # Sums of squares within this factor of 1 are safe to multiply and divide by one another.
 SAFE_SQUARES = 1e100
 # The shares of `tol` that the inner solve and rounding may each use up.

@@ -1,5 +1,6 @@
 """Huber regression with a ridge penalty, jointly with its scale."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,12 +9,14 @@ import numpy as np
 
 from .. import _inputs
 from .._backends.space import HOST
+from .._driver.answer import Model
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
 from .._methods.progress import Progress
 from .._methods.robust.huber_descent import HuberDescent
 from .._methods.robust.smoothed_loss import SmoothedLoss
+from .._methods.rounding import EXACT_FLOAT32
 from .._results import Fit
 from .._typing import Array, Floats
 
@@ -126,7 +129,7 @@ class ScaledHuber:
         ridge[(self._factors == 0) | (lam == 0)] = 0
         size = float(design.matrix.space.xp.max(abs(units.target)))
         held = np.isinf(self._factors) | ~(ridge * size < OVERWHELMING * design.norms**2)
-        self._columns = (~held).nonzero()[0]
+        self._columns, self._ridge = (~held).nonzero()[0], np.where(held, np.inf, ridge)
         design = design.take(self._columns) if HOST.any(held) else design
         loss = SmoothedLoss(design, units.target, self._epsilon)
         self._descent = HuberDescent(loss, ridge[self._columns], self._tol, self._watched)
@@ -136,18 +139,21 @@ class ScaledHuber:
     def iterate(self, lam: float) -> Iterator[Progress]:
         return (progress.times(self._unit) for progress in self._descent.iterate())
 
-    def point(self) -> Point:
+    def point(self, wide: bool = False) -> Point:
         """The best estimate. What rounding it costs is added to its objective and to its gap."""
         descent, bracket, best = self._descent, self._descent.bracket, self._descent.bracket.best
         descent.prove()
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
-            descent.loss, best.coef, best.intercept, best.residual, spread, self._columns
+            descent.loss, best.coef, best.intercept, best.residual, spread, self._columns, wide
         )
         objective = bracket.estimate(w, best.intercept, residual, best.scale).objective
         gap = abs(objective - bracket.bound) + best.rounding
         fields = {"scale": best.scale * self._units.y}
-        return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
+        unit, y_norm = self._unit, bracket.typical * math.sqrt(self._units.design.total)
+        floor = EXACT_FLOAT32 * descent.loss.y_size * min(self._epsilon, 1) * unit
+        model = Model(self._units, y_norm, lambda w: unit * self._ridge * w * w / 2)
+        return Point(coef, intercept, objective * unit, gap * unit, fields, floor, model)
 
     def dual(self) -> Array:
         return 2 * self._units.dual(self._descent.bracket.dual)

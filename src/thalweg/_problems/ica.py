@@ -13,6 +13,7 @@ from .._backends.space import Space
 from .._driver import separation
 from .._driver.monitor import Callback, Monitor
 from .._kernels.threads import serial_blas
+from .._methods.interrupts import interruptible
 from .._methods.separation.ica_descent import IcaDescent
 from .._methods.separation.whitening import Basis, inverse_root, nearest_orthogonal, survey_channels
 from .._results import Separation
@@ -186,7 +187,7 @@ def _generator(random_state: Any) -> np.random.Generator | np.random.RandomState
 def _start(basis: Basis, unmixing: Floats | None, rng: Any, orthogonal: bool) -> Floats:
     if unmixing is None:
         k = len(basis.variances)
-        return np.linalg.qr(rng.standard_normal((k, k)))[0]
+        return interruptible(np.linalg.qr, rng.standard_normal((k, k)))[0]
     W, deviations = separation.start_in(basis, unmixing)
     if orthogonal:
         return nearest_orthogonal(W)

@@ -1,9 +1,10 @@
 """The Lasso, for one lam or a path."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import compress
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from .. import _inputs
 from .._backends.matrices import Matrix, weighted
 from .._backends.space import HOST
+from .._driver.answer import Model
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.series import solve_lam_max, solve_path
@@ -19,8 +21,10 @@ from .._methods import exact
 from .._methods.costs import WORKING_SET_PASSES, gram_fits
 from .._methods.lasso import gram_path
 from .._methods.lasso.descent import Certificate, LassoDescent
+from .._methods.least_squares.cgls import Preconditioner, cgls
+from .._methods.least_squares.targets import finest_cosine
 from .._methods.progress import Progress
-from .._methods.rounding import EPS, RESIDUAL_EPS
+from .._methods.rounding import EPS, EXACT_FLOAT32, RESIDUAL_EPS
 from .._results import Fit
 from .._typing import Array, Floats, Indices
 
@@ -213,7 +217,8 @@ class ScaledLasso:
         factors = _inputs.penalty_weights(penalty_weights, data)
         self._units = Units(data, centre=fit_intercept, with_gram=whole_gram_pays(data.X, solves))
         survey = self._units.survey
-        self._design, self._descent = survey.design, LassoDescent(survey, positive, tol, solves)
+        self._design, cosine = survey.design, finest_cosine(survey.design, tol)
+        self._descent = LassoDescent(survey, positive, tol, solves, cosine)
         survey.gram = None  # the working set has its own copy
         self._factors, self._free = factors / self._units.columns, factors == 0
         self._held = (np.isinf(factors) | (self._design.norms == 0)).nonzero()[0]
@@ -242,6 +247,9 @@ class ScaledLasso:
 
     def iterate(self, lam: float) -> Iterator[Progress]:
         self._penalty = self._penalty_at(lam)
+        if self._is_large_least_squares(self._penalty):
+            yield from map(self._step, self._least_squares(self._penalty))
+            return
         for _ in self._fit_free_columns():
             step = self._step(self._descent.certify(self._penalty))
             yield step
@@ -255,20 +263,43 @@ class ScaledLasso:
         if cold and HOST.any(self._free):
             penalty = np.where(self._free, 0.0, np.inf)
             penalty[self._held] = np.inf
-            yield from self._descent.iterate(penalty)
+            if self._is_large_least_squares(penalty):
+                yield from self._least_squares(penalty)
+            else:
+                yield from self._descent.iterate(penalty)
+
+    def _is_large_least_squares(self, penalty: Floats) -> bool:
+        """Whether no column has a penalty or a bound, and they are too many for a Gram matrix."""
+        size = self._data.X.nbytes
+        if self._positive or gram_fits(len(penalty), size):
+            return False
+        free = penalty == 0
+        return HOST.all(free | (penalty == np.inf)) and not gram_fits(int(free.sum()), size)
+
+    def _least_squares(self, penalty: Floats) -> Iterator[Certificate]:
+        """The method of a matrix-free `ols`, which copes with nearly dependent columns."""
+        descent, free, self._cold = self._descent, np.flatnonzero(penalty == 0), False
+        design, coef = self._design.take(free), np.zeros(len(penalty))
+        precondition, y = Preconditioner(design, design.norms**-2.0), self._units.survey.y
+        for point in cgls(design, y, descent.coef[free], precondition, self._tol):
+            coef[free] = point.w
+            descent.start_from(coef.copy(), penalty)
+            yield descent.certify(penalty)._replace(gap=math.nan, converged=point.stationary)
 
     def _step(self, certificate: Certificate) -> Progress:
         self._certificate = certificate
         objective, gap, converged = certificate[:3]
         return Progress(self._unscaled(objective), self._unscaled(gap), converged)
 
-    def point(self) -> Point:
+    def point(self, wide: bool = False) -> Point:
         """The latest iterate. What rounding it costs is added to its objective and to its gap."""
         descent, total = self._descent, self._design.total
         columns = descent.set.columns
         unrounded = descent.coef[columns]
-        coef, w = self._units.rounded(unrounded, columns)
-        intercept, error = self._units.intercept(w, columns, math.sqrt(descent.squares / total))
+        coef, w = self._units.rounded(unrounded, columns, wide)
+        intercept, error = self._units.intercept(
+            w, columns, math.sqrt(descent.squares / total), wide
+        )
         cost = total * error**2 / 2
         if HOST.any(change := w - unrounded):
             pull = descent.correlation[columns] - descent.set.product(change) / 2
@@ -278,7 +309,13 @@ class ScaledLasso:
         if len(large := self._cancelling(w)):
             squares = self._exact_squares(coef.astype(np.float64), intercept, large)
             objective = squares / 2 + HOST.dot(self._penalty[columns][w != 0], np.abs(w[w != 0]))
-        return Point(coef, intercept, self._unscaled(objective), self._unscaled(gap))
+        floor = self._unscaled((EXACT_FLOAT32 * descent.y_norm) ** 2 / 2)
+        model = Model(self._units, descent.y_norm, self._penalties, self._positive)
+        objective, gap = self._unscaled(objective), self._unscaled(gap)
+        return Point(coef, intercept, objective, gap, floor=floor, model=model)
+
+    def _penalties(self, w: Floats) -> Floats:
+        return self._unscaled(self._penalty * w)
 
     def _cancelling(self, w: Floats) -> Indices:
         """The columns of the set whose terms are too large to be summed in float64."""
@@ -313,11 +350,10 @@ class ScaledLasso:
 class ScaledLassoPath(ScaledLasso):
     """Prepares for many lams: it solves them at once if X is narrow, or else drafts X."""
 
-    _solved: dict[float, Point]
+    _solved: Mapping[float, Point] = MappingProxyType({})
     _point: Point | None
 
     def plan(self, lams: Floats) -> None:
-        self._solved = {}
         descent, design = self._descent, self._design
         narrow = descent.set.has_whole_gram and len(design.norms) <= MAX_JOINT_COLUMNS
         unrounded = not self._data.X.single and HOST.all(self._units.coef == 1)
@@ -348,5 +384,5 @@ class ScaledLassoPath(ScaledLasso):
             return super().iterate(lam)
         return iter([Progress(point.objective, point.gap, True)])
 
-    def point(self) -> Point:
-        return self._point or super().point()
+    def point(self, wide: bool = False) -> Point:
+        return self._point or super().point(wide)

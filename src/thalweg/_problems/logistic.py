@@ -11,7 +11,9 @@ import numpy as np
 from .. import _inputs
 from .._backends.labels import Labels, Rows
 from .._backends.space import HOST
+from .._driver.answer import Model
 from .._driver.convex import Call, Point, solve
+from .._driver.huge_rows import HugeRows, Rescue, undo_needless_shifts
 from .._driver.monitor import Callback
 from .._driver.series import solve_lam_max, solve_path
 from .._driver.units import Units
@@ -24,7 +26,7 @@ from .._methods.logistic.position import Position
 from .._methods.logistic.separability import Separation
 from .._methods.logistic.trail import Solution, extrapolate
 from .._methods.progress import Progress
-from .._methods.rounding import EPS
+from .._methods.rounding import EPS, INNER_SHARE
 from .._results import Fit
 from .._typing import Array, Floats
 
@@ -38,6 +40,9 @@ TALL = 20
 CANCELLATION = 1e4
 # An error in the intercept costs about its square, which is negligible below this.
 HARMLESS_ERROR = math.sqrt(EPS) / 64
+# A solve looks for huge entries after this many iterations, which few need, and at each doubling.
+# If it finds some that it cannot get round, it ends at the second figure.
+SLOW_STEPS, HOPELESS_STEPS = 32, 256
 
 SEPARABLE = (
     "The classes are separable by unpenalised columns, on all rows or on some, so no minimiser "
@@ -262,6 +267,7 @@ class ScaledLogistic:
 
     _certificate: Certificate
     _penalty: Penalty
+    _rescue: Rescue | None  #: the answer, if huge entries have stalled the latest solve
 
     def __init__(
         self,
@@ -277,6 +283,16 @@ class ScaledLogistic:
         factors = _inputs.penalty_weights(penalty_weights, data)
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
         self._units = Units(data, centre=fit_intercept, with_gram=False)
+        self._data, self._rescue = data, None
+        undo_needless_shifts(self._units.survey.design, self._units.columns)
+        self._rebuild = partial(
+            type(self),
+            tol=INNER_SHARE * tol,
+            l1=l1,
+            fit_intercept=fit_intercept,
+            penalty_weights=factors,
+            watched=False,
+        )
         self._X, self._l1, self._design = data.X, l1, self._units.survey.design
         self._at = Position(self._units.survey, Labels(data.y, self._design.weights, data.X.space))
         self._newton, self._tol = LogisticNewton(self._at, watched), max(tol, MIN_TOL)
@@ -335,12 +351,29 @@ class ScaledLogistic:
             self._trail = [*self._trail[-1:], Solution(self._lam, at.coef.copy(), at.offset)]
         if len(self._trail) == 2 and self._steps > 1 and not self._newton.separation.found:
             extrapolate(at, self._trail[0], self._trail[1], lam, self._penalty)
-        self._lam, self._steps = lam, 0
+        self._lam, self._steps, self._rescue = lam, 0, None
         for certificate in self._certificates(self._penalty):
             self._certificate, self._steps = certificate, self._steps + 1
             cause = CAUSES.get(self._newton.separation)
             converged = certificate.converged and cause is None
-            yield Progress(certificate.objective * unit, certificate.gap * unit, converged, cause)
+            step = Progress(certificate.objective * unit, certificate.gap * unit, converged, cause)
+            yield step
+            due = self._steps >= SLOW_STEPS and self._steps.bit_count() == 1
+            last = self._without_huge_rows(lam, step) if due and not converged else None
+            if last and (last.converged or self._steps >= HOPELESS_STEPS):
+                yield last
+                return
+        if not step.converged and (last := self._without_huge_rows(lam, step)):
+            yield last
+
+    def _without_huge_rows(self, lam: float, step: Progress) -> Progress | None:
+        """If huge entries are in the way: the end of a solve around them, or `step` with a cause."""
+        if (huge := HugeRows.find(self._data, self._at)) is None:
+            return None
+        self._rescue = huge.solve(self._rebuild, lam, self._tol, self._l1 * lam * self._factors)
+        if self._rescue is None:
+            return step._replace(cause=step.cause or huge.cause)
+        return self._rescue.step(self._tol)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:
         if self._newton.separation is Separation.ALL_ROWS:
@@ -359,18 +392,18 @@ class ScaledLogistic:
         X = self._design.matrix
         return X.gram_passes + factor_passes(X) > SWEEP_PASSES and X.shape[0] < TALL * X.shape[1]
 
-    def point(self) -> Point:
+    def point(self, wide: bool = False) -> Point:
         """The latest iterate. What rounding it costs is added to its objective and to its gap."""
+        if self._rescue is not None:
+            return self._rescue.point(wide)
         at, design = self._at, self._design
         columns = np.flatnonzero(at.coef)
         unrounded = at.coef[columns]
-        coef, w = self._units.rounded(unrounded, columns)
-        # Moving the intercept with the mean of the rounding takes back most of its cost.
+        coef, w = self._units.rounded(unrounded, columns, wide)
+        # The intercept takes up what rounding w does to the shifts, which are most of the means.
         intercept, error, change = 0.0, 0.0, w - unrounded
         if design.mean is not None:
-            offset = at.offset - HOST.dot(design.mean[columns], change)
-            intercept, error = self._units.unshifted([offset], w, columns, 1.0)
-            error += at.offset - offset
+            intercept, error = self._units.unshifted([at.offset], w, columns, 1.0, wide)
         objective, gap, rows = self._certificate.objective, self._certificate.gap, at.rows
         if HOST.any(change) or abs(error) > HARMLESS_ERROR:
             rounded = np.zeros(len(coef))
@@ -385,7 +418,14 @@ class ScaledLogistic:
             # The rounding of z moves the dual value with the objective, so little reaches the gap.
             dual = at.dual.u, self._certificate.factor
             gap += max(row_gap(at.labels, true, *dual) - row_gap(at.labels, rows, *dual), 0)
-        return Point(coef, intercept, objective * self._units.weight, gap * self._units.weight)
+        unit, model = (
+            self._units.weight,
+            Model(self._units, math.sqrt(design.total), self._penalties),
+        )
+        return Point(coef, intercept, objective * unit, gap * unit, model=model)
+
+    def _penalties(self, w: Floats) -> Floats:
+        return self._units.weight * (self._penalty.l1 + self._penalty.ridge * w / 2) * w
 
     def _exact_rows(self, coef: Floats, intercept: float) -> Rows:
         """The loss at the caller's coefficients, where the terms of some columns cancel."""
@@ -398,6 +438,8 @@ class ScaledLogistic:
         return labels.evaluate(labels.counted(z), zeros, 0.0)
 
     def dual(self) -> Array | None:
+        if self._rescue is not None:
+            return self._rescue.dual()
         if math.isnan(self._certificate.gap):
             return None
         return self._at.dual.u * (self._certificate.factor * self._units.weight)

@@ -9,18 +9,18 @@ import numpy as np
 from .. import _inputs
 from .._backends import memory
 from .._backends.matrices import Matrix
+from .._backends.space import HOST, Space
 from .._driver.convex import Call, solve_unpenalised
 from .._driver.monitor import DEFAULT_MAX_ITER, Callback
-from .._driver.target_problem import TargetProblem
+from .._driver.target_problem import Reduced, TargetProblem
 from .._driver.target_units import target_count
 from .._methods.costs import BYTES_PER_GRAM_ENTRY, WORKING_SET_PASSES, gram_fits
-from .._methods.least_squares.cancellation import tamed
+from .._methods.dependence import Dependence
 from .._methods.least_squares.cone_descent import ConeDescent
 from .._methods.least_squares.cone_state import ConeState
 from .._methods.least_squares.targets import Standing
-from .._methods.rounding import CUTOFF_FLOAT32
 from .._results import Fit
-from .._typing import Floats
+from .._typing import Array, Floats, Indices, Mask
 
 # The Python around a solve by working sets takes as long as reading this many entries of X,
 # and storing an entry of the Gram matrix as long as reading this many.
@@ -109,16 +109,16 @@ def _gram_pays(X: Matrix, k: int) -> bool:
 
 
 class NonNegative(TargetProblem):
-    _solution: ConeState
-
     def __init__(
         self, data: _inputs.Data, tol: float, *, fit_intercept: bool, max_iter: int
     ) -> None:
         with_gram = _gram_pays(data.X, target_count(data))
         super().__init__(data, tol, centre=fit_intercept, with_gram=with_gram)
         units = self._units
-        self._solution = ConeState(units.targets, units.correlations, units.survey.gram, tol)
-        self._descent = ConeDescent(self._solution, int(max_iter))
+        self._solution = self._state = ConeState(
+            units.targets, units.correlations, units.survey.gram, tol
+        )
+        self._descent, self._max_iter = ConeDescent(self._state, int(max_iter)), int(max_iter)
         del units.correlations  # the state drops them as soon as it has moved
 
     @property
@@ -127,13 +127,49 @@ class NonNegative(TargetProblem):
 
     def start(self, coef: Floats | None, lam: float) -> None:
         if (W := self._units.scaled(coef)) is not None:
-            self._solution.start_from(W)
+            self._state.start_from(W)
 
     def _standings(self) -> Iterator[Standing]:
         return self._descent.iterate()
 
-    def _coarse_coefficients(self) -> Floats | None:
-        state = self._solution
-        if np.isnan(state.standing.gap).any():
+    def _reduced(self) -> Reduced | None:
+        """Each target that has fitted rounding is solved again, without its redundant columns."""
+        state, whole = self._state, None
+        if not len(suspects := self._suspects()):
             return None
-        return tamed(state.targets, state.W, state.feasible, CUTOFF_FLOAT32)
+        W = state.W[suspects]
+        search = Dependence(state.design, self._X.single, W, W.any(axis=0))
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for t, w in zip(suspects, W, strict=True):
+            if len(held := search.redundant(w, positive=True)):
+                groups.setdefault(tuple(np.sort(held)), []).append(t)
+        for columns, members in groups.items():
+            part = self._solve_without(np.array(columns), which := np.array(members))
+            better = part.standing.converged & self._loses_only_rounding(part, len(columns), which)
+            if better.any():
+                whole = whole or Reduced(state.W, state.residuals(), state.duals(), state.standing)
+                whole = self._merged(whole, part, which, better)
+        return whole
+
+    def _solve_without(self, held: Indices, which: Indices) -> Reduced:
+        gram, W = self._state.gram, np.zeros((len(which), self._X.shape[1]))
+        kept = np.delete(np.arange(W.shape[1]), held)
+        targets = self._units.targets.take(which, kept)
+        gram = None if gram is None or not len(kept) else gram[np.ix_(kept, kept)]
+        state = ConeState(targets, targets.correlate(targets.Y), gram, self._tol)
+        *_, standing = ConeDescent(state, self._max_iter).iterate()
+        W[:, kept] = state.W
+        return Reduced(W, state.residuals(), state.duals(), standing)
+
+    def _merged(self, whole: Reduced, part: Reduced, which: Indices, chosen: Mask) -> Reduced:
+        """`whole` with the `chosen` solutions of `part`, whose targets are `which`."""
+        space, k = self._X.space, len(whole.W)
+        rows = np.arange(k)
+        rows[which[chosen]] = k + np.flatnonzero(chosen)
+
+        def merge(A: Array, B: Array, space: Space = HOST) -> Array:
+            return space.xp.take(space.xp.concat([A, B]), space.asarray(rows), axis=0)
+
+        U = None if whole.U is None or part.U is None else merge(whole.U, part.U, space)
+        standing = Standing(*map(merge, whole.standing, part.standing))
+        return Reduced(merge(whole.W, part.W), merge(whole.R, part.R, space), U, standing)

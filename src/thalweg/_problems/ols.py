@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,21 +14,21 @@ from .._backends.matrices import Matrix
 from .._backends.space import HOST
 from .._driver.convex import Call, Point, solve_unpenalised
 from .._driver.monitor import Callback
-from .._driver.target_problem import TargetProblem
+from .._driver.target_problem import Reduced, TargetProblem
+from .._methods import dependence
 from .._methods.costs import gram_fits
-from .._methods.design import Design
 from .._methods.least_squares.matrix_free import MatrixFree
+from .._methods.least_squares.null_space import NullSpace
 from .._methods.least_squares.pseudoinverse import (
     ColumnCholesky,
     IllConditioned,
     PivotedQR,
     Pseudoinverse,
     RowCholesky,
-    rank_cutoff,
 )
 from .._methods.least_squares.refinement import Refinement
 from .._methods.least_squares.targets import Standing
-from .._methods.rounding import CUTOFF_FLOAT32
+from .._methods.rounding import EPS, EPS_FLOAT32
 from .._results import Fit
 from .._typing import Floats
 
@@ -121,7 +120,7 @@ def _affordable(X: Matrix, entries: int, copies: int) -> bool:
 
 
 class LeastSquares(TargetProblem):
-    _solution: Refinement | MatrixFree
+    _solver: Refinement | MatrixFree
 
     def __init__(self, data: _inputs.Data, tol: float, *, fit_intercept: bool) -> None:
         n, p = data.X.shape
@@ -131,19 +130,19 @@ class LeastSquares(TargetProblem):
 
     @property
     def method(self) -> str:
-        return f"{self._solution.name} ({self._X.name})"
+        return f"{self._solver.name} ({self._X.name})"
 
     def start(self, coef: Floats | None, lam: float) -> None:
         units = self._units
         if inverse := self._factorise():
-            self._solution = self._refinement(inverse)
+            self._solver, self._condition = self._refinement(inverse), inverse.condition
         else:
-            self._solution = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
-        self._rank = self._solution.rank
+            self._solver = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
+        self._solution = self._solver
 
-    def point(self) -> Point:
-        point = super().point()  # which may lower the rank
-        return Point(point.coef, point.intercept, point.objective, point.gap, {"rank": self._rank})
+    def point(self, wide: bool = False) -> Point:
+        coef, intercept, objective, gap, _, floor, _ = super().point(wide)
+        return Point(coef, intercept, objective, gap, {"rank": self._solver.rank}, floor)
 
     def _factorise(self) -> Pseudoinverse | None:
         """The quickest factorisation that is accurate enough and affordable, if there is one."""
@@ -161,35 +160,71 @@ class LeastSquares(TargetProblem):
         if not _affordable(self._X, min(n, p) * p, QR_COPIES):
             return None
         self._root = design.matrix.root(design.weights, design.mean)
-        return PivotedQR(design, self._root, units.columns, rank_cutoff(design))
+        return PivotedQR(design, self._root, units.columns)
 
     def _standings(self) -> Iterator[Standing]:
-        return self._solution.iterate()
+        return self._solver.iterate()
 
     def _objection(self) -> str | None:
-        return super()._objection() or (NORM_IN_DOUBT if self._solution.norm_in_doubt else None)
+        return NORM_IN_DOUBT if self._solver.norm_in_doubt else None
 
-    def _coarse_coefficients(self) -> Floats | None:
-        if isinstance(self._solution, MatrixFree):
-            return self._solution.tamed(CUTOFF_FLOAT32)
-        if self._root is None:
+    def _reduced(self) -> Reduced | None:
+        found = self._hold_columns() if self._solver.rank is None else self._lower_rank()
+        if found is None:
             return None
-        design, units = self._as_stored(), self._units.columns
-        inverse = PivotedQR(design, self._root, units, CUTOFF_FLOAT32, strict=True)
-        if inverse.rank == self._rank:
+        solver, reduced, dropped = found
+        if not self._loses_only_rounding(reduced, dropped, np.arange(len(reduced.W))).all():
             return None
-        self._rank, coarse = inverse.rank, self._refinement(inverse)
-        for _ in coarse.iterate():
-            pass
-        return coarse.W
+        self._solver = solver
+        return reduced
 
-    def _as_stored(self) -> Design:
-        """The design with the norms of its uncentred columns, to which their rounding is tied."""
-        design = self._units.targets.design
-        if design.mean is None:
-            return design
-        offsets = math.sqrt(design.total) * (design.matrix.shift + design.mean)
-        return replace(design, norms=np.hypot(design.norms, offsets) * (design.norms > 0))
+    def _lower_rank(self) -> tuple[Refinement | MatrixFree, Reduced, int] | None:
+        """The fit by a factorisation that stops at the rounding of X, if its rank is lower."""
+        design, (n, p) = self._units.targets.design, self._X.shape
+        if self._root is None and not (
+            self._may_be_dependent() and _affordable(self._X, min(n, p) * p, QR_COPIES)
+        ):
+            return None
+        root = design.root().T if self._root is None else self._root
+        rounding = dependence.column_rounding(design, self._X.single)
+        inverse = PivotedQR(design, root, self._units.columns, rounding)
+        if (dropped := (self._solver.rank or 0) - inverse.rank) <= 0:
+            return None
+        solver = self._refinement(inverse)
+        *_, standing = solver.iterate()
+        return solver, Reduced(solver.W, solver.residuals(), solver.duals(), standing), dropped
+
+    def _may_be_dependent(self) -> bool:
+        """Whether the least singular value that the factor kept is near a column's rounding."""
+        design, eps = self._units.targets.design, EPS_FLOAT32 if self._X.single else EPS
+        # A unit combination of p columns has terms that sum to at most sqrt(p).
+        share = eps * self._condition * math.sqrt(len(design.norms))
+        near = share * dependence.uncentred_norms(design) > design.norms
+        return HOST.any(near) and HOST.any(design.norms[near])
+
+    def _hold_columns(self) -> tuple[Refinement | MatrixFree, Reduced, int] | None:
+        """The matrix-free fit without the redundant columns, moved to the least norm."""
+        if not len(suspects := self._suspects()):
+            return None
+        targets, units, W = self._units.targets, self._units.columns, self._solution.W
+        design, norms = targets.design, targets.design.norms
+        search = dependence.Dependence(design, self._X.single, W[suspects], norms > 0)
+        basis, dependent, table = search.null_vectors()
+        if not len(dependent):
+            return None
+        kept = np.delete(np.arange(len(norms)), dependent)
+        solver = MatrixFree(targets.take(np.arange(len(W)), kept), units[kept], None, self._tol)
+        *_, standing = solver.iterate()
+        W = np.zeros(W.shape)
+        W[:, kept] = solver.W
+        if len(basis):
+            noise = (dependence.column_rounding(design, self._X.single) / norms)[dependent].max()
+            table = table * norms[basis, None] / norms[dependent]
+            own = np.append(basis, dependent)
+            W[:, own] = NullSpace(basis, dependent, table, noise, norms, units).project(W)[:, own]
+        R = targets.subtract(targets.Y, W)
+        standing = standing._replace(objective=targets.products(R, R) / 2)
+        return solver, Reduced(W, R, None, standing), len(dependent)
 
     def _refinement(self, inverse: Pseudoinverse) -> Refinement:
         return Refinement(self._units.targets, self._units.correlations, inverse, self._tol)

@@ -1,5 +1,6 @@
 """Quantile regression with an L1 penalty: for one quantile, several, or a path."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from .. import _inputs
 from .._backends.convert import position, real_array
 from .._backends.space import HOST
+from .._driver.answer import Model
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.robust_units import RobustUnits
@@ -16,6 +18,7 @@ from .._driver.series import solve_lam_max, solve_path, solve_quantiles
 from .._methods.progress import Progress
 from .._methods.robust.quantile_lam_max import smallest_zero_level
 from .._methods.robust.vertex_search import Vertex, VertexSearch
+from .._methods.rounding import EXACT_FLOAT32
 from .._results import Fit
 from .._typing import Array, Floats
 
@@ -228,19 +231,28 @@ class ScaledQuantile:
         self._penalty = self._penalty_at(lam)
         return (progress.times(self._unit) for progress in self._search.iterate(self._penalty))
 
-    def point(self) -> Point:
+    def point(self, wide: bool = False) -> Point:
         """The best vertex. What rounding it costs is added to its objective and to its gap."""
         search, best = self._search, self._search.best
         if self._null is not None and self._null.objective <= best.objective + search.rounding():
             best = self._null
         spread = best.objective / self._units.design.total
         coef, intercept, w, residual = self._units.exported(
-            search.loss, best.coef, best.intercept, best.residual, spread, np.arange(len(best.coef))
+            search.loss,
+            best.coef,
+            best.intercept,
+            best.residual,
+            spread,
+            np.arange(len(best.coef)),
+            wide,
         )
         objective = search.loss.value(residual) + HOST.dot(np.where(w, self._penalty, 0), np.abs(w))
         gap = abs(objective - search.bound) + search.rounding()
         fields = {"quantile": search.loss.quantile}
-        return Point(coef, intercept, objective * self._unit, gap * self._unit, fields)
+        unit, y_norm = self._unit, search.band.typical * math.sqrt(self._units.design.total)
+        floor = EXACT_FLOAT32 * search.loss.y_size * (1 / 2 - abs(search.loss.tilt)) * unit
+        model = Model(self._units, y_norm, lambda w: unit * self._penalty * w)
+        return Point(coef, intercept, objective * unit, gap * unit, fields, floor, model)
 
     def dual(self) -> Array:
         return self._units.dual(self._search.dual)

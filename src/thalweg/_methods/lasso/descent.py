@@ -57,7 +57,11 @@ class LassoDescent:
     rather than recomputed, so it can meet conditions that are finer than the rounding of w.
     """
 
-    def __init__(self, survey: Survey, positive: bool, tol: float, solves: int) -> None:
+    def __init__(
+        self, survey: Survey, positive: bool, tol: float, solves: int, cosine: float
+    ) -> None:
+        """A solve without a gap stops at this `cosine` between the residual and the columns."""
+        self._cosine = cosine
         self.design, self._y, self._positive, self._tol = survey.design, survey.y, positive, tol
         self.set = WorkingSet(survey.design, survey.gram, solves)
         self.coef = np.zeros(len(survey.correlation))
@@ -160,7 +164,7 @@ class LassoDescent:
         floor = RESIDUAL_EPS * min(rounding, EPS * MAX_CANCELLATION * self.y_norm)
         converged = gap <= self._tol * objective + floor**2 / 2
         if not (converged or value or self.set.has_gram) and self._has_no_gap(penalty):
-            gap, converged = math.nan, violation <= self._tol * norm
+            gap, converged = math.nan, violation <= self._cosine * norm
         return Certificate(objective, gap, converged, factor, violation, level, scores)
 
     def _has_no_gap(self, penalty: Floats) -> bool:

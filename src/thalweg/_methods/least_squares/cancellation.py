@@ -14,11 +14,12 @@ from ..._backends import memory
 from ..._backends.space import HOST
 from ..._typing import Floats, Indices, Mask
 from ..costs import GRAM_BYTES
+from ..dependence import rank_cutoff
 from ..design import Design
 from ..rounding import EPS, INNER_SHARE
 from .cgls import Preconditioner, cgls
-from .pseudoinverse import ColumnCholesky, IllConditioned, PivotedQR, RowCholesky, rank_cutoff
-from .targets import Targets, fitted
+from .pseudoinverse import ColumnCholesky, IllConditioned, PivotedQR, RowCholesky
+from .targets import fitted
 
 # A column is at the point of entering if its correlation is within this many rounding errors of
 # zero. Moving the other columns by their own errors can change it by many of them.
@@ -28,8 +29,6 @@ MAX_BATCH_RANK = 1500
 # A random combination of unit columns is fitted to this length, within so many reports. What is
 # left of its coefficients counts as nothing under the third figure.
 PROBE_LENGTH, PROBE_REPORTS, PROBE_REST = 1e-9, 20, 1e-5
-# Terms that exceed y by this factor cancel too much to be chance.
-WILD_SIZE = 1e3
 # A factorisation holds about this many matrices the size of its root.
 ROOT_COPIES = 4
 # A unit combination of columns that is shorter than this is nothing but their rounding.
@@ -85,7 +84,7 @@ class Cone:
     def _free_gains(self, C: Floats, residual_norms: Floats) -> Floats:
         """What the columns could gain with coefficients of either sign, which is no less."""
         block = self._block
-        inverse = PivotedQR(block, self._root.T, 1 / block.norms, rank_cutoff(block))
+        inverse = PivotedQR(block, self._root.T, 1 / block.norms)
         lengths = inverse.step(None, C.take(self._columns, axis=1))[1]
         return ((1 + inverse.contraction) * lengths + inverse.error * residual_norms) ** 2 / 2
 
@@ -104,11 +103,6 @@ class Cone:
         chosen = np.argsort(-scores)[: np.clip(np.count_nonzero(scores > 0), 1, MAX_BATCH_RANK)]
         rows = np.hstack([self._root[chosen], np.diag(EPS**0.5 * self._block.norms[chosen])])
         return self._step(W, C, FINEST_CUTOFF, (rows, self._columns[chosen]))[:2]
-
-    def minimum(self, C: Floats, cutoff: float) -> Floats:
-        """The best W, given the correlations at zero, if shorter combinations count as zero."""
-        self._step(W := np.zeros(C.shape), C, cutoff)
-        return W
 
     @cached_property
     def _block(self) -> Design:
@@ -184,20 +178,3 @@ class Cone:
         if not (size := np.abs(rest).max()) >= PROBE_REST:
             return bool(size < PROBE_REST)
         return shared and bool(np.abs(fit(rest, size * rank_cutoff(block))).max() < PROBE_REST)
-
-
-def tamed(targets: Targets, W: Floats, chosen: Mask, cutoff: float) -> Floats | None:
-    """W without huge coefficients on combinations shorter than `cutoff`, if it has any."""
-    design, sizes = targets.design, targets.sizes(W)
-    if not len(wild := np.flatnonzero((sizes > WILD_SIZE * targets.norms) & chosen)):
-        return None
-    used, space = W[wild] > 0, design.matrix.space
-    cone = Cone(design, np.flatnonzero(used.any(axis=0)), None)
-    if not cone.affordable:
-        return None
-    C = targets.correlate(space.xp.take(targets.Y, space.asarray(wild), axis=0))
-    C -= ~used * targets.norms[wild, None] * design.norms  # keeps the others at zero
-    coarse = W.copy()
-    coarse[wild] = cone.minimum(C, cutoff)
-    smaller = targets.sizes(coarse) < sizes / 2
-    return np.where(smaller[:, None], coarse, W) if smaller.any() else None

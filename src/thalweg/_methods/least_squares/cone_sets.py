@@ -120,7 +120,7 @@ class ConeSets:
         self._steps += steps if violation > NEAR * descent.y_norm else int(NEAR_SHARE * steps)
 
     def _lasso(self, survey: Survey, w: Floats, penalty: Floats, tol: float) -> LassoDescent:
-        descent, norms = LassoDescent(survey, True, tol, 1), self._design.norms
+        descent, norms = LassoDescent(survey, True, tol, 1, tol), self._design.norms
         if w.any():
             descent.start_from(w.copy(), penalty)
         elif survey.gram is None and len(penalty):

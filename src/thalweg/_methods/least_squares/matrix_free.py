@@ -12,8 +12,6 @@ import numpy as np
 
 from ..._backends.space import HOST
 from ..._typing import Array, Floats, Mask
-from ..rounding import EPS_FLOAT32
-from .cancellation import WILD_SIZE
 from .cgls import Preconditioner, cgls
 from .null_space import NullSpace
 from .targets import Standing, Targets
@@ -47,7 +45,6 @@ class MatrixFree:
         self.W = np.zeros((len(targets.norms), len(norms)))
         self._squares, self._stationary = targets.squares.copy(), np.zeros(len(self.W), bool)
         self.norm_in_doubt = False  #: whether another optimum may have a smaller norm
-        self._ended = False
 
     def iterate(self) -> Iterator[Standing]:
         if np.count_nonzero(self._live) > self._targets.design.matrix.shape[0]:
@@ -55,7 +52,6 @@ class MatrixFree:
         else:
             yield from self._descend(self._first_point(), self._scaled)
             if not self._stationary.all():
-                self._ended = True
                 return
             vectors, complete = yield from self._null_vectors()
             if not complete:  # each vector is random, and so has every column that takes part
@@ -63,25 +59,7 @@ class MatrixFree:
                 yield from self._descend_unscaled(linked if len(vectors) else self._live)
             elif len(vectors):
                 yield from self._project(self._null_space(vectors))
-        self._ended = True
         yield self._standing()._replace(converged=self._stationary)
-
-    def tamed(self, cutoff: float) -> Floats | None:
-        """W without huge coefficients on combinations shorter than `cutoff`, if it has any.
-
-        The rounding of float32 columns has cosines under their eps, so a solve to that ignores it.
-        """
-        targets = self._targets
-        if not (self._ended and (targets.sizes(self.W) > WILD_SIZE * targets.norms).any()):
-            return None
-        rough = MatrixFree(targets, self._units, None, math.sqrt(EPS_FLOAT32))
-        for _ in rough.iterate():
-            pass
-        change = self.W - rough.W
-        moved, unit = targets.fitted(change), change * targets.design.norms
-        short = targets.products(moved, moved) < cutoff**2 * HOST.dots(unit, unit)
-        short &= targets.sizes(rough.W) < targets.sizes(self.W) / 2
-        return np.where(short[:, None], rough.W, self.W) if short.any() else None
 
     def _descend_unscaled(self, linked: Mask) -> Iterator[Standing]:
         """From zero, steps in the caller's units keep the least norm. Scaled ones may finish.

@@ -15,6 +15,7 @@ from ..._backends.matrices import as_matrix, weighted
 from ..._backends.space import HOST
 from ..._kernels.threads import serial_blas
 from ..._typing import Array, Floats, Indices
+from ..dependence import independent_columns, rank_cutoff
 from ..design import Design
 from ..rounding import EPS
 from .null_space import NullSpace, probe
@@ -51,6 +52,7 @@ class Pseudoinverse:
     name = "closed form"
     rank = 0
     contraction = 0.0  #: bounds the share of a step that is wrong
+    condition = 1.0  #: the reciprocal of the least singular value kept, for unit columns
     error = 0.0  #: bounds the rounding in a step's length, relative to the residual's norm
     norm_in_doubt = False  #: whether the norm is least only for columns at unit norm
     _null: NullSpace | None = None
@@ -85,11 +87,6 @@ class Pseudoinverse:
         return D if self._null is None else self._null.project(D)
 
 
-def rank_cutoff(design: Design) -> float:
-    """Unit columns are dependent if a unit combination is shorter than this, its rounding error."""
-    return design.noise + 4 * EPS * math.sqrt(min(design.matrix.shape))
-
-
 class ColumnCholesky(Pseudoinverse):
     """The normal equations, for tall X."""
 
@@ -97,7 +94,7 @@ class ColumnCholesky(Pseudoinverse):
 
     def __init__(self, design: Design, gram: Floats, units: Floats) -> None:
         self._factor, condition = _factorise(gram)
-        self.rank = self._factor.rank
+        self.rank, self.condition = self._factor.rank, condition
         self.contraction, self.error = design.noise * condition**2, EPS * condition
         self._balance: tuple[Floats, Floats] | None = None
         if self.rank < len(gram):
@@ -195,20 +192,20 @@ class PivotedQR(Pseudoinverse):
     name = "pivoted QR"
 
     def __init__(
-        self, design: Design, root: Floats, units: Floats, cutoff: float, *, strict: bool = False
+        self, design: Design, root: Floats, units: Floats, rounding: Floats | None = None
     ) -> None:
-        """The `cutoff` applies to the pivots and, if `strict`, to their unit combinations.
-
-        A combination of k columns may be sqrt(k) times shorter than its pivot.
-        """
+        """Columns are dependent under `rank_cutoff` or, if that is given, to their `rounding`."""
         from scipy import linalg  # slow to import, and rarely needed
 
-        live = np.flatnonzero(design.norms)
-        scaled = np.divide(root.T[live], design.norms[live, None], order="C")
-        R, order = _kernels.qr.pivoted(scaled, cutoff)
-        del scaled
-        while strict and len(R) and _last_length(R) < cutoff:
-            R = R[:-1]
+        live, cutoff = np.flatnonzero(design.norms), rank_cutoff(design)
+        if rounding is None:
+            R, order = _kernels.qr.pivoted(
+                np.divide(root.T[live], design.norms[live, None], order="C"), cutoff
+            )
+        else:
+            R, order = independent_columns(root[:, live], rounding[live])
+            shares = (rounding / design.norms)[live[order]]
+            R, cutoff = R * shares, shares[len(R) :].max(initial=cutoff)
         self.rank = rank = len(R)
         self._basis, dependent = live[order[:rank]], live[order[rank:]]
         self._norms, triangle = design.norms[self._basis], np.asfortranarray(R[:, :rank])
@@ -221,7 +218,7 @@ class PivotedQR(Pseudoinverse):
             linalg.solve_triangular, triangle[:strong, :strong], check_finite=False
         )
         self._strong = strong
-        condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
+        self.condition = condition = math.sqrt(_inverse_norm(lambda v: solve(solve(v, 1), 0), rank))
         self.contraction, self.error = min(design.noise * condition, 1.0), EPS * condition
         if rank and len(dependent):
             build = partial(NullSpace, self._basis, dependent, solve(R[:, rank:], 0))
@@ -237,15 +234,6 @@ class PivotedQR(Pseudoinverse):
         half, D = self._solve_strong((C[:, basis] / norms).T, 1), np.zeros(C.shape)
         D[:, basis] = self._solve_strong(half, 0).T / norms
         return D
-
-
-def _last_length(R: Floats) -> float:
-    """The length of the unit combination of columns that leaves only R's last pivot."""
-    from scipy import linalg
-
-    last = np.arange(len(R)) == len(R) - 1
-    v = linalg.solve_triangular(R[:, : len(R)], 1.0 * last, check_finite=False)
-    return 1 / math.sqrt(HOST.dot(v, v))
 
 
 def _lengths(V: Floats) -> Floats:

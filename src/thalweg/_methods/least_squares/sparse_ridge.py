@@ -101,7 +101,7 @@ class SparseRidge:
     def _eliminate(self, K: Any, budget: float) -> tuple[Any, Indices]:
         """Rounds, while they save work. Returns the matrix of the variables left, and those."""
         left, rng = np.arange(self._size), np.random.default_rng(0)
-        while True:
+        while len(left):
             counts = np.diff(K.indptr)
             keys = counts + rng.random(len(left))
             keys[left == self._n + len(self._units)] = np.inf  # the intercept has no pivot yet
@@ -109,9 +109,9 @@ class SparseRidge:
             entries = K.nnz + np.sum(counts[chosen] ** 2.0)
             work = ROUND_WORK * entries + ROUND_OVERHEAD
             if work > DENSE_WORK * (len(left) ** 3 - np.sum(~chosen) ** 3.0) / 6:
-                return K, left
+                break
             if self._work + work > budget or not memory.fits(SPARSE_BYTES * entries):
-                return K, left
+                break
             self._work += work
             pivots, links = K.diagonal()[chosen], K[chosen][:, ~chosen]
             K = K[~chosen][:, ~chosen] - links.T.tocsr() @ links.multiply(1 / pivots[:, None])
@@ -119,6 +119,7 @@ class SparseRidge:
             parts = links.data, left[links.indices], links.indptr
             links = type(links)(parts, shape=(len(gone), self._size))
             self._rounds.append(Round(gone, pivots, links, links.T))
+        return K, left
 
 
 def _augmented(design: Design, units: Floats, ridge: Floats) -> Any:

@@ -1,6 +1,5 @@
 """Many right-hand sides of one design. Each is a row, so that it is contiguous."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +8,9 @@ import numpy as np
 from ... import _kernels
 from ..._backends.matrices import weighted
 from ..._backends.space import HOST
-from ..._typing import Array, Floats, Mask
+from ..._typing import Array, Floats, Indices, Mask
 from ..design import Design
-from ..rounding import CUTOFF_FLOAT32, EPS, MAX_CANCELLATION, RESIDUAL_EPS
+from ..rounding import EPS, MAX_CANCELLATION, RESIDUAL_EPS
 
 
 class Standing(NamedTuple):
@@ -36,6 +35,13 @@ class Targets:
     def products(self, A: Array, B: Array) -> Floats:
         """The weighted product of each pair of rows."""
         return self.design.matrix.space.dots(weighted(A, self.design.weights), B)
+
+    def take(self, which: Indices, columns: Indices) -> "Targets":
+        """Some of the targets, on some of the columns."""
+        space = self.design.matrix.space
+        return Targets(
+            self.design.take(columns), space.xp.take(self.Y, space.asarray(which), axis=0)
+        )
 
     def sizes(self, W: Floats) -> Floats:
         """Bounds on the norms of |y| + |Z| |w|, to which a residual's rounding is proportional."""
@@ -117,8 +123,6 @@ def finest_cosine(design: Design, tol: float) -> float:
     """Where a fit without a gap stops: the largest cosine between its residual and a column.
 
     A cosine c may hide a share (c / f)^2 of the objective, along a unit combination of length f.
-    Nothing shows how small f is, so c must be far under `tol`. But the rounding of float32 columns
-    has a cosine with any residual by chance, and following that would give huge coefficients.
+    Nothing shows how small f is, so c must be far under `tol`.
     """
-    X = design.matrix
-    return max(tol**2, design.noise, X.single * CUTOFF_FLOAT32 / math.sqrt(X.shape[0]))
+    return max(tol**2, design.noise)

@@ -14,7 +14,7 @@ import numpy as np
 from ... import _kernels
 from ..._backends.labels import Labels, Rows
 from ..._backends.space import HOST
-from ..._typing import Array, Floats, Mask
+from ..._typing import Array, Floats, Indices, Mask
 from ..design import Design
 from ..rounding import EPS, ROUNDING_SHARE
 
@@ -24,6 +24,9 @@ ROUNDING = 16 * EPS
 MIN_TOL = 4 * ROUNDING
 # A share that a step has cut to this part of itself is only what cancellation left of zero.
 CANCELLED = 1e-6
+# A column has faded if row weights leave it under this share of its mean square. Otherwise the
+# first bound of `examine` is within sqrt(n / FADED) of the truth.
+FADED = 1e-8
 
 dot = HOST.dot
 
@@ -76,10 +79,23 @@ def admissible(labels: Labels, u: Array, before: Array, balance: bool) -> Array:
 
 
 def examine(design: Design, labels: Labels, u: Array) -> Dual:
-    """The correlations of u, and their rounding, which is relative to |X|.T @ |u|."""
-    space, size = labels.space, labels.y * u
-    moments, total = space.together((design.matrix.moments, labels.y, size), (space.sum, size))
-    return Dual(u, moments.products, design.noise * math.sqrt(total) * np.sqrt(moments.squares))
+    """The correlations of u, and their rounding, which is relative to |X|.T @ |u|.
+
+    By Cauchy and Schwarz, that is at most sqrt(sum(|u|) * sum(|u| * x**2)). One huge x on a row
+    of tiny u makes this loose by any factor, but sqrt(n * sum((u * x)**2)) is within sqrt(n).
+    """
+    space, size, X = labels.space, labels.y * u, design.matrix
+    moments, total = space.together((X.moments, labels.y, size), (space.sum, size))
+    bounds = math.sqrt(total) * np.sqrt(moments.squares)
+    if len(faded := faded_columns(design, moments.squares, total)):
+        tighter = X.shape[0] * X.take(faded).moments(size, size * size).squares
+        bounds[faded] = np.minimum(bounds[faded], np.sqrt(tighter))
+    return Dual(u, moments.products, design.noise * bounds)
+
+
+def faded_columns(design: Design, squares: Floats, total: float) -> Indices:
+    """The columns that are far shorter under other row weights, which have these sums."""
+    return (squares < FADED * total / design.total * design.reach**2).nonzero()[0]
 
 
 def row_gap(labels: Labels, rows: Rows, u: Array, factor: float = 1.0) -> float:

@@ -15,6 +15,7 @@ from ..rounding import EPS
 from . import small_set
 from .curvature import Curvature
 from .dual import Certificate, Penalty
+from .irls import exact_steps
 from .position import Position
 from .separability import Separation, examine_separation
 from .step import UNDERFLOW, Aim, Move, Stepper
@@ -110,18 +111,40 @@ class LogisticNewton:
             move = None if self._was_small else self._take_steps(aim, progress)
 
             current = at.certify(penalty, tol)
-            if unpenalised and self._set.matrix_free and not current.converged:
-                stationary = current.violation <= tol * math.sqrt(at.rows.loss)
-                current = current._replace(gap=math.nan, converged=stationary)
+            unproved = unpenalised and self._set.matrix_free and not current.converged
+            if unproved:
+                current = current._replace(gap=math.nan)
             if move is not None:
                 stuck = level <= 1 and move.gain <= 0  # then the same columns would be chosen again
                 self._review(progress, current, move, settled=stuck or not (aim.rough or grew))
+            flat = unproved and current.violation <= tol * math.sqrt(at.rows.loss)
+            if unproved and (flat or progress.exhausted):
+                yield from self._finish_without_gap(penalty, tol, progress, current)
+                return
             if unpenalised:
                 self._look_for_separation(progress, current)
             yield current
             hopeless = progress.exhausted or (progress.stalled and self.separation.found)
             if current.converged or hopeless:
                 return
+
+    def _finish_without_gap(
+        self, penalty: Penalty, tol: float, progress: _Progress, current: Certificate
+    ) -> Iterator[Certificate]:
+        """From a small gradient, or a stall. Separable classes are left there."""
+        at, progress.exhausted = self._at, True
+        self._look_for_separation(progress, current)
+        if self.separation.found:
+            yield current
+            return
+        for converged in exact_steps(at, self._set.block.matrix, self._set.columns, tol):
+            if converged:  # a dual point with no zeros shows that a minimiser exists
+                self.separation = Separation.NONE
+            current = at.certify(penalty, tol)._replace(gap=math.nan, converged=converged)
+            yield current
+        if not converged:
+            self._look_for_separation(progress, current)
+            yield current
 
     def _continuation_pays(self) -> bool:
         """It starts from a point that is optimal for some larger multiple of the penalty."""

@@ -8,6 +8,7 @@ which is nearly always empty, and otherwise small enough for a linear program.
 
 from collections.abc import Iterator
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ..._backends.labels import Labels
 from ..._backends.matrices import Matrix
 from ..._typing import Array, Floats
 from ..design import Design
+from ..interrupts import interruptible
 from ..lasso.working_set import WorkingSet
 from .cone import REAL_CHANGE, has_direction
 from .position import Position
@@ -110,7 +112,7 @@ class _Frame:
         root = Design(self._matrix, self._chosen, total, mean, empty, empty).root().T
         if mean is not None:
             root = np.vstack([np.pad(root, ((0, 0), (0, 1))), np.sqrt(total) * np.append(mean, 1)])
-        _, values, vectors = np.linalg.svd(root / self._norms)
+        _, values, vectors = interruptible(np.linalg.svd, root / self._norms)
         return vectors[np.count_nonzero(values > NULL_SINGULAR_VALUE * max(values[0], 1)) :]
 
     def coordinates(self, coef: Floats, margins: Array, labels: Labels) -> Floats:
@@ -131,8 +133,8 @@ class _Frame:
         return xp.where(xp.abs(change) > REAL_CHANGE * self._terms, change / self._terms, 0.0)
 
 
-def _has_rising_direction(A: Floats) -> bool:
-    """Whether some v makes A @ v non-negative, and not zero."""
+def _has_rising_direction(A: Floats) -> bool | None:
+    """Whether some v makes A @ v non-negative, and not zero; None if the linear program fails."""
     from scipy.optimize import linprog  # slow to import, and seldom needed
 
     A = A[A.any(axis=1)]
@@ -140,12 +142,15 @@ def _has_rising_direction(A: Floats) -> bool:
     batch = ROWS_PER_UNKNOWN * A.shape[1]
     used = np.zeros(len(A), bool)
     used[:: 1 + len(A) // batch] = True
+
+    def solve(rows: Floats) -> Any:
+        return linprog(-A.sum(axis=0), A_ub=-rows, b_ub=np.zeros(len(rows)), bounds=(-1, 1))
+
     while True:
-        bound = np.zeros(np.count_nonzero(used))
-        v = linprog(-A.sum(axis=0), A_ub=-A[used], b_ub=bound, bounds=(-1, 1)).x
-        if v is None:
-            return False
-        change = A @ v
+        result = interruptible(solve, A[used])
+        if not result.success:  # zero is feasible and v is bounded, so this says nothing of A
+            return None
+        change = A @ result.x
         violated = np.flatnonzero((change < -REAL_CHANGE) & ~used)
         if not len(violated):
             return bool(change.max() > np.sqrt(REAL_CHANGE))

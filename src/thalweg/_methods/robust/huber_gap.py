@@ -40,7 +40,8 @@ class Bracket:
         self.dual = loss.space.xp.zeros_like(loss.y)
         self.bound = 0.0  #: the value of the dual problem at `dual`
         self._inside = False  # whether the latest dual point says that the best scale is zero
-        self._typical, self._waited = loss.typical_residual(), 0
+        self.typical = loss.typical_residual()  #: the size of y, which no outlier affects
+        self._waited = 0
 
     def estimate(self, coef: Floats, intercept: float, residual: Array, scale: float) -> Estimate:
         limit, total = self._loss.limit, self._loss.design.total
@@ -62,7 +63,7 @@ class Bracket:
         """The rounding error of a typical residual, which no outlier affects."""
         design, best = self._loss.design, self.best
         fit = dot(np.abs(best.coef), design.reach) / math.sqrt(design.total) + abs(best.intercept)
-        return ZERO_EPS * EPS * (self._typical + fit)
+        return ZERO_EPS * EPS * (self.typical + fit)
 
     def offer_primal(self, scale: float) -> Estimate:
         """The loss's present point at this scale, or at zero if that is better."""

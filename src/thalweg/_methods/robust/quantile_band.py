@@ -47,7 +47,8 @@ class Band:
     def __init__(self, loss: QuantileLoss) -> None:
         self._loss = loss
         self._random = np.random.default_rng(0)
-        self._least = PERTURBATION * loss.typical_residual()  # a size for rows where y is zero
+        self.typical = loss.typical_residual()  #: the size of y, which no outlier affects
+        self._least = PERTURBATION * self.typical  # a size for rows where y is zero
         self.basis = NONE  #: the rows that define the latest vertex
         self._last = NONE, np.empty(0)  # the rows of the last solve, and their ties' noise
         self.zero = 0.0  #: the rounding error of a residual there

@@ -16,6 +16,7 @@ from ... import _kernels
 from ..._backends.space import HOST
 from ..._kernels.threads import serial_blas
 from ..._typing import Floats
+from ..interrupts import interruptible
 
 Sums = TypeVar("Sums")
 
@@ -116,7 +117,7 @@ class Patience:
 
 @serial_blas()
 def log_abs_det(W: Floats) -> float:
-    return float(np.linalg.slogdet(W)[1])
+    return float(interruptible(np.linalg.slogdet, W)[1])
 
 
 def _inner(A: Floats, B: Floats) -> float:

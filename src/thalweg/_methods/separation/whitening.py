@@ -8,6 +8,7 @@ from ..._backends.matrices import Matrix
 from ..._kernels.threads import serial_blas
 from ..._typing import Floats
 from ..design import survey
+from ..interrupts import interruptible
 from ..rounding import EPS, EPS_FLOAT32
 
 # A standardised direction is empty if its deviation is under this: what a few float32
@@ -38,7 +39,9 @@ class Basis(NamedTuple):
     @serial_blas()
     def turned(self, W: Floats) -> Self:
         """The basis whose coordinates are W times these."""
-        return self._replace(forward=W @ self.forward, backward=self.backward @ np.linalg.inv(W))
+        return self._replace(
+            forward=W @ self.forward, backward=self.backward @ interruptible(np.linalg.inv, W)
+        )
 
     @serial_blas()
     def log_det(self) -> float:
@@ -46,7 +49,9 @@ class Basis(NamedTuple):
         live = self.inverse_scale > 0
         if live.sum() == len(self.variances):
             return float(np.log(self.inverse_scale[live]).sum() - np.log(self.variances).sum() / 2)
-        triangle = np.linalg.qr(self.forward.T[np.argsort(-self.inverse_scale)], mode="r")
+        triangle = interruptible(
+            np.linalg.qr, self.forward.T[np.argsort(-self.inverse_scale)], mode="r"
+        )
         return float(np.log(np.abs(np.diagonal(triangle))).sum())
 
 
@@ -71,7 +76,7 @@ def principal_basis(correlation: Floats, scale: Floats, noise: Floats) -> Basis:
 @serial_blas()
 def eigenvectors(matrix: Floats) -> tuple[Floats, Floats]:
     """`eigh`, with signs that do not turn on rounding errors."""
-    values, vectors = np.linalg.eigh(matrix)
+    values, vectors = interruptible(np.linalg.eigh, matrix)
     generic = np.sqrt(np.arange(2.0, len(vectors) + 2))  # no pattern of ±1 is orthogonal to it
     return values, vectors * np.where(np.sum(generic[:, None] * vectors, axis=0) < 0, -1, 1)
 
@@ -110,11 +115,11 @@ def survey_channels(samples: Matrix, single: bool) -> tuple[Floats, Basis, float
 @serial_blas()
 def inverse_root(covariance: Floats) -> Floats:
     """The symmetric matrix that whitens a positive definite covariance."""
-    values, vectors = np.linalg.eigh(covariance)
-    return (vectors / np.sqrt(values)) @ vectors.T
+    values, vectors = interruptible(np.linalg.eigh, covariance)
+    return interruptible(np.matmul, vectors / np.sqrt(values), vectors.T)
 
 
 @serial_blas()
 def nearest_orthogonal(matrix: Floats) -> Floats:
-    left, _, right = np.linalg.svd(matrix)
-    return left @ right
+    left, _, right = interruptible(np.linalg.svd, matrix)
+    return interruptible(np.matmul, left, right)

@@ -1,0 +1,140 @@
+"""From a problem's last iterate to what the caller gets, by rules that all problems share.
+
+- Columns that are dependent to their own rounding are dependent. If a solve has fitted that
+  rounding, or has stalled, it is done again with the redundant columns held at zero.
+- `tol` holds for the coefficients as they are returned. If float32 cannot hold them so well, they
+  stay in float64.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from .._backends.space import HOST
+from .._inputs import Data
+from .._methods import dependence
+from .._methods.progress import Progress
+from .._methods.rounding import INNER_SHARE
+from .._typing import Array, Floats, Indices
+from .idle_rows import build_problem, restored
+from .monitor import DEFAULT_MAX_ITER
+from .units import Units
+
+NEEDS_FLOAT64 = (
+    "Rounding the coefficients to float32 costs more than tol, and X's library has no float64 "
+    "here; centre the columns that have large offsets, or enable float64."
+)
+
+
+class Model(NamedTuple):
+    """What the search for dependent columns must know of a problem, in the solver's units."""
+
+    units: Units
+    y_norm: float  #: the length of an ordinary fit
+    penalty: Callable[[Floats], Floats]  #: of each coefficient, in the caller's objective
+    positive: bool = False
+
+
+class Point(NamedTuple):
+    """A solution, with `coef` and `intercept` rounded as the caller gets them.
+
+    For many targets each has a trailing axis, and the steps that led here hold sums over them.
+    """
+
+    coef: Floats
+    intercept: Any
+    objective: Any
+    gap: Any
+    fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
+    floor: Any = 0.0  #: an objective under this is an exact fit, as far as float32 can tell
+    model: Model | None = None  #: None if the problem deals with dependent columns itself
+
+
+class Problem(Protocol):
+    """A problem that has its data, and keeps its latest iterate from one lam to the next."""
+
+    @property
+    def method(self) -> str: ...
+
+    def start(self, coef: Floats | None, lam: float) -> None:
+        """Prepare for a first solve at `lam`, from the caller's coefficients if there are any."""
+
+    def iterate(self, lam: float) -> Iterator[Progress]:
+        """At least one step. It ends when the last has converged, or when it can do no more."""
+
+    def point(self, wide: bool = False) -> Point:
+        """The latest iterate, rounded to X's dtype or, if `wide`, to float64."""
+
+    def dual(self) -> Array | None: ...
+
+
+class Answer(NamedTuple):
+    point: Point
+    step: Progress  #: which says whether it has converged, or why not
+    problem: Problem  #: that found it
+    kept: Array | None  #: the rows that this was given, if not all
+
+    def dual(self, data: Data) -> Array | None:
+        u = self.problem.dual()
+        return None if u is None else restored(u, self.kept, data)
+
+
+def conclude(
+    first: Answer, build: Callable[[Data], Problem], data: Data, lam: float, tol: float, ended: bool
+) -> Answer:
+    """The answer to return. Unless the solve has `ended`, the caller has stopped it early."""
+    answer = first
+    if (ended or first.step.converged) and len(held := _redundant_columns(first, data, tol)):
+        second = solve_quietly(build, replace(data, held=held), lam)
+        assert first.point.model is not None
+        chance = dependence.chance_share(first.point.model.units.survey.design, len(held))
+        by_chance = first.step.objective >= (1 - chance) * second.step.objective
+        if second.step.converged and (by_chance or second.step.objective <= second.point.floor):
+            answer = second
+    return _with_enough_digits(answer, data, tol) if data.X.single else answer
+
+
+def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> Answer:
+    """A whole solve from a cold start, of which the caller sees nothing."""
+    problem, kept = build_problem(build, data)
+    problem.start(None, lam)
+    *_, step = islice(problem.iterate(lam), DEFAULT_MAX_ITER)
+    return Answer(problem.point(), step, problem, kept)
+
+
+def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
+    point, model, single, none = answer.point, answer.point.model, data.X.single, np.empty(0, int)
+    if model is None:
+        return none
+    design, W = model.units.survey.design, (point.coef / model.units.coef)[None, :]
+    if answer.step.converged and not (
+        dependence.long_terms(design, W, model.y_norm)[0]
+        and dependence.cancelling(design, single, W, model.y_norm)[0]
+    ):
+        return none
+    # A penalty that shows in the objective has its own say in how dependent columns share a fit.
+    free = model.penalty(model.y_norm / design.norms) <= tol * point.objective
+    if not free.any():
+        return none
+    return dependence.Dependence(design, single, W, free).redundant(W[0], model.positive)
+
+
+def _with_enough_digits(answer: Answer, data: Data, tol: float) -> Answer:
+    narrow = answer.point
+    enough = np.atleast_1d(
+        (narrow.gap <= tol * narrow.objective) | (narrow.objective <= narrow.floor)
+    )
+    if HOST.all(enough):
+        return answer
+    wide = answer.problem.point(wide=True)
+    cheap = narrow.objective <= (1 + INNER_SHARE * tol) * wide.objective
+    if np.all(enough | (cheap & np.logical_not(wide.gap <= tol * wide.objective))):
+        return answer
+    if data.export(np.zeros(1)).dtype != data.export(np.zeros(1, np.float32)).dtype:
+        return answer._replace(point=wide)
+    cause = NEEDS_FLOAT64 if answer.step.converged else answer.step.cause
+    return answer._replace(step=answer.step._replace(converged=False, cause=cause))

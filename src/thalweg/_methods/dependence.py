@@ -1,0 +1,143 @@
+"""Columns that are dependent to within the rounding of their own entries.
+
+An entry of X is known to eps of its size, for the eps of X's dtype. So with ρ = eps·‖x‖ for each
+column x as it was given, before centring, a combination v counts as zero if::
+
+    ‖Z @ v‖ <= sum(ρ * abs(v))
+
+A solver that takes X as exact fits that rounding as it would one more feature, with coefficients
+near 1 / eps. What it gains is what any random feature would.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _kernels
+from .._backends.space import HOST
+from .._typing import Floats, Indices, Mask
+from .design import Design
+from .rounding import EPS, EPS_FLOAT32
+
+# Terms that fit rounding are about 1 / (eps·√n) times as long as the residual, which is over 1000
+# in float32 up to 1e8 rows. Uncentred terms within the first figure of ‖y‖ are not suspected, nor
+# centred ones within the second.
+LONG_TERMS, CANCELLING_TERM = 100, 8
+# The most columns that are factorised in the search, if X is sparse and if it is dense.
+MAX_SPARSE_COLUMNS, MAX_DENSE_COLUMNS = 256, 2048
+# A random feature gains χ²/n of a squared loss, and up to about ten times that of an extreme
+# quantile's loss or a rare event's. So it seldom gains more than this over n.
+CHANCE = 64
+
+
+def rank_cutoff(design: Design) -> float:
+    """Unit columns are dependent if a unit combination is shorter than this, its rounding error."""
+    return design.noise + 4 * EPS * math.sqrt(min(design.matrix.shape))
+
+
+def uncentred_norms(design: Design) -> Floats:
+    """Of the columns as they were given."""
+    if design.mean is None:
+        return design.norms
+    return np.hypot(design.norms, math.sqrt(design.total) * (design.matrix.shift + design.mean))
+
+
+def column_rounding(design: Design, single: bool) -> Floats:
+    """ρ, plus the error of a factorisation in float64."""
+    eps = EPS_FLOAT32 if single else EPS
+    return eps * uncentred_norms(design) + rank_cutoff(design) * design.norms
+
+
+def long_terms(design: Design, W: Floats, y_norms: Floats | float) -> Mask:
+    """For each row of W, whether it may have fitted rounding. A quick first test."""
+    sizes = design.reach
+    if design.mean is not None:
+        sizes = sizes + math.sqrt(design.total) * np.abs(design.matrix.shift)
+    return HOST.dots(np.abs(W), sizes) > LONG_TERMS * y_norms
+
+
+def cancelling(design: Design, single: bool, W: Floats, y_norms: Floats | float) -> Mask:
+    """For each row of W, whether a term cancels against other columns or against the intercept."""
+    constant = design.norms <= column_rounding(design, single)
+    longest = np.max(np.abs(W) * design.norms, axis=1, initial=0)
+    return (longest > CANCELLING_TERM * y_norms) | W[:, constant].any(axis=1)
+
+
+def chance_share(design: Design, dropped: int) -> float:
+    """The largest share of an objective that so many random features would gain.
+
+    If columns gain more, then y follows what tells them apart, and that is not mere rounding.
+    """
+    s, space = design.weights, design.matrix.space
+    count = design.total if s is None else design.total**2 / space.dot(s, s)  # Kish's
+    freedom = max(count - np.count_nonzero(design.norms) + dropped - 1, 1)
+    # With few rows the share has a beta distribution, whose mean is dropped / freedom.
+    return float(min(CHANCE * (dropped + 1) / freedom, 1 / 2 + 4 * dropped / freedom))
+
+
+def independent_columns(root: Floats, rounding: Floats) -> tuple[Floats, Indices]:
+    """Pivoted QR of root / rounding, as far as its columns are independent: R, and their order."""
+    from scipy.linalg import solve_triangular  # slow to import, and rarely needed
+
+    R, order = _kernels.qr.pivoted(np.divide(root.T, rounding[:, None], order="C"), 1.0)
+    while rank := len(R):
+        # The combination that leaves only the last pivot, at unit length.
+        v = solve_triangular(R[:, :rank], np.eye(1, rank, rank - 1)[0], check_finite=False)
+        if np.abs(v).sum() < 1:
+            break
+        R = R[:-1]
+    return R, order
+
+
+class NullVectors(NamedTuple):
+    """Column `dependent[i]` equals the columns in `basis` times `table[:, i]`, to rounding."""
+
+    basis: Indices
+    dependent: Indices
+    table: Floats
+
+
+class Dependence:
+    """Among the `eligible` columns or, if they are too many, those with the longest terms in W."""
+
+    def __init__(self, design: Design, single: bool, W: Floats, eligible: Mask) -> None:
+        columns = np.flatnonzero(eligible & (design.norms > 0))
+        self._rounding = column_rounding(design, single)
+        terms = np.abs(W[:, columns]).max(axis=0) * self._rounding[columns]
+        most = MAX_SPARSE_COLUMNS if design.matrix.take_copies else MAX_DENSE_COLUMNS
+        self._columns = np.sort(columns[np.argsort(-terms, kind="stable")[:most]])
+        self._root = design.take(self._columns).root().T if len(columns) else np.empty((0, 0))
+
+    def null_vectors(self, among: Mask | None = None) -> NullVectors:
+        from scipy.linalg import solve_triangular
+
+        places = np.arange(len(self._columns))
+        places = places if among is None else places[among[self._columns]]
+        if not len(columns := self._columns[places]):
+            return NullVectors(columns, columns, np.empty((0, 0)))
+        R, order = independent_columns(self._root[:, places], self._rounding[columns])
+        basis, dependent = np.split(columns[order], [rank := len(R)])
+        table = solve_triangular(R[:, :rank], R[:, rank:], check_finite=False) if rank else R
+        return NullVectors(
+            basis, dependent, table * self._rounding[dependent] / self._rounding[basis, None]
+        )
+
+    def redundant(self, w: Floats, positive: bool) -> Indices:
+        """Columns that can be held at zero, with no loss but that of their rounding.
+
+        Under w >= 0 the choice matters. As in the simplex method, w moves along each null vector,
+        the way that shortens its terms, until a coefficient reaches zero.
+        """
+        if not positive:
+            return self.null_vectors().dependent
+        w, held = w.copy(), []
+        while len((null := self.null_vectors(w > 0)).dependent):
+            columns = np.append(null.basis, null.dependent[0])
+            v = np.append(-null.table[:, 0], 1)
+            v *= math.copysign(1, np.sum(v * w[columns] * self._rounding[columns] ** 2))
+            steps = np.where(v > 0, w[columns] / v, np.inf)
+            w[columns] -= steps.min() * v
+            held.append(columns[steps.argmin()])
+            w[held[-1]] = 0
+        return np.array(held, np.intp)
