@@ -60,6 +60,14 @@ class Signals:
         right = self._space.asarray(np.ascontiguousarray(W.T, dtype=np.float32))
         return self._reduce((block[::stride, :] @ right for block in self._draft), pairwise)
 
+    def sample(self, count: int) -> Floats:
+        """On the host, as columns: up to so many samples, from random places in even stretches."""
+        stride = math.ceil(self.count / min(count, self._samples.sample_rows))
+        starts = np.arange(0, self.count - stride + 1, stride)
+        rows = starts + np.random.default_rng(0).integers(stride, size=len(starts))
+        part = self._samples.take_rows(self._space.asarray(rows))
+        return part.space.to_host(part.rows(0, len(rows))).T
+
     def _sources(self, unmixing: Floats) -> Iterator[Array]:
         right = self._space.asarray(np.ascontiguousarray(unmixing.T))
         return (block @ right for block in self._blocks())

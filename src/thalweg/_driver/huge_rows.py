@@ -44,7 +44,7 @@ HUGE_ENTRIES = (
 
 
 def undo_needless_shifts(design: Design, units: Floats) -> None:
-    """A shift by a fill value would round away the rest of its column, which may be all that counts.
+    """A shift by a fill value would round away the rest of its column, which may be what counts.
 
     So a huge shift is kept only if it is an offset, and dwarfs the column's deviation.
     """

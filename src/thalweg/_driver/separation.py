@@ -9,6 +9,7 @@ from .. import _inputs
 from .._backends.convert import real_array
 from .._backends.space import HOST, Space
 from .._kernels.threads import serial_blas
+from .._methods.interrupts import interruptible
 from .._methods.rounding import EPS
 from .._methods.separation.relative_lbfgs import Point, Sums
 from .._methods.separation.whitening import Basis
@@ -52,7 +53,7 @@ def start_in(basis: Basis, unmixing: Floats) -> tuple[Floats, Floats]:
     W = unmixing @ basis.backward
     lengths = np.hypot.reduce(np.abs(W), axis=1)
     W /= lengths[:, None]
-    if not np.isfinite(W).all() or np.linalg.cond(W) * len(W) * EPS > 1:
+    if not np.isfinite(W).all() or interruptible(np.linalg.cond, W) * len(W) * EPS > 1:
         raise ValueError("init is singular: its rows must give linearly independent sources")
     return W, lengths
 

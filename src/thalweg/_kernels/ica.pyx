@@ -21,7 +21,7 @@ from thalweg._kernels.panels cimport (
     pieces_for,
     zero_panel,
 )
-from thalweg._kernels.thalweg_runtime cimport Task, run, threads_for
+from thalweg._kernels.thalweg_runtime cimport Task, check_signals, run, threads_for
 from thalweg._kernels.vectors cimport ceil_div, real, vec
 
 cnp.import_array()
@@ -37,12 +37,15 @@ cdef enum:
 
 cdef double NANOSECONDS_PER_ENTRY = 0.5
 cdef double NANOSECONDS_PER_PRODUCT = 0.02
+# By these estimates, which a wide pass in float64 exceeds up to four times.
+cdef double ROUND_NANOSECONDS = 5e7
 
 cdef struct Job:
     View X
     const void* W  # the transpose of the unmixing matrix, as a panel
     Py_ssize_t k, width  # the sources, and their count with padding
     Py_ssize_t pieces
+    Py_ssize_t round, rounds  # each piece is cut into so many, with a look for Ctrl-C in between
     bint pairwise
     char* scratch
     Py_ssize_t scratch_bytes  # of each thread
@@ -156,15 +159,17 @@ cdef inline void add_products(
     add(spare, sums, job.k * job.width)
 
 
-cdef inline Py_ssize_t first_block(Job* job, Py_ssize_t piece) noexcept nogil:
-    return ceil_div(job.X.n, BLOCK) * piece // job.pieces
+cdef inline Py_ssize_t first_block(Job* job, Py_ssize_t piece, Py_ssize_t later) noexcept nogil:
+    """Of a piece in the present round, or in a `later` one."""
+    cdef Py_ssize_t part = piece * job.rounds + job.round + later
+    return ceil_div(job.X.n, BLOCK) * part // (job.pieces * job.rounds)
 
 
 cdef void draft_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef float* Y = <float*>(job.scratch + slot * job.scratch_bytes)
     cdef Py_ssize_t block
-    for block in range(first_block(job, index), first_block(job, index + 1)):
+    for block in range(first_block(job, index, 0), first_block(job, index, 1)):
         add_block(job, Y, unmix(job, block, <fvec*>Y, NULL), job.sums + index * job.sums_size)
 
 
@@ -172,7 +177,7 @@ cdef void exact_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef double* Y = <double*>(job.scratch + slot * job.scratch_bytes)
     cdef Py_ssize_t block, m
-    for block in range(first_block(job, index), first_block(job, index + 1)):
+    for block in range(first_block(job, index, 0), first_block(job, index, 1)):
         m = unmix(job, block, <vec*>Y, Y + BLOCK * job.width)
         add_block(job, Y, m, job.sums + index * job.sums_size)
 
@@ -182,7 +187,7 @@ cdef void copy_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef double* Y = <double*>(job.scratch + slot * job.scratch_bytes)
     cdef double* spare = Y + BLOCK * job.width
     cdef Py_ssize_t block, m, i, j, k = job.k
-    for block in range(first_block(job, index), first_block(job, index + 1)):
+    for block in range(first_block(job, index, 0), first_block(job, index, 1)):
         m = unmix(job, block, <vec*>Y, spare)
         for i in range(m):
             for j in range(k):
@@ -208,8 +213,14 @@ cdef launch(Job* job, Task task, W, bint single, rows):
     job.scratch_bytes = height * cnp.PyArray_STRIDE(scratch, 0)
     sums = np.zeros((job.pieces, rows, job.width))
     job.sums, job.sums_size = doubles(sums), rows * job.width
+    job.round, job.rounds = 0, 1 + <Py_ssize_t>(work / ROUND_NANOSECONDS)
+    cdef double last_look = 0
     with nogil:
-        run(task, job, job.pieces, threads)
+        while job.round < job.rounds:
+            if job.round:
+                check_signals(&last_look)
+            run(task, job, job.pieces, threads)
+            job.round += 1
     return sums.sum(axis=0)[:, : job.k]
 
 

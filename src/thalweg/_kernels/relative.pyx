@@ -11,13 +11,15 @@ from libc.math cimport fabs, frexp, ldexp, sqrt
 
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.panels cimport Strided, multiply, panel_of, zero_panel
-from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
 from thalweg._kernels.vectors cimport LANES, axpy, ceil_div, dot, vec
 
 cnp.import_array()
 
 cdef enum:
     BAND = 32  # rows of a product in one task
+    ROUND_PRODUCTS = 1000000000  # of each thread between two looks for Ctrl-C: under 0.1 s
+    WIDE = 512  # even the twenty products of `advance` take less on narrower matrices
 
 cdef double NANOSECONDS_PER_PRODUCT = 0.02
 # Taylor's series for exp(E) ends where its next term is below this.
@@ -28,11 +30,13 @@ cdef struct Job:
     const double* B
     double* out
     Py_ssize_t width
+    Py_ssize_t first  # the band with which the present round starts
 
 
 cdef void band_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Job* job = <Job*>argument
     cdef Strided band = job.A
+    index += job.first
     band.data = <const double*>band.data + index * BAND * band.down
     band.rows = min(<Py_ssize_t>BAND, band.rows - index * BAND)
     cdef double* out = job.out + index * BAND * job.width
@@ -50,8 +54,16 @@ cdef int times(cnp.ndarray A, cnp.ndarray panel, cnp.ndarray out) except -1:
     )
     job.B, job.out, job.width = doubles(panel), doubles(out), cnp.PyArray_DIM(panel, 1)
     cdef int threads = threads_for(NANOSECONDS_PER_PRODUCT * job.A.rows * job.A.columns * job.width)
+    cdef Py_ssize_t bands = ceil_div(job.A.rows, BAND)
+    cdef Py_ssize_t step = threads * (1 + ROUND_PRODUCTS // (BAND * job.A.columns * job.width + 1))
+    cdef double last_look = 0
+    job.first = 0
     with nogil:
-        run(band_task, &job, ceil_div(job.A.rows, BAND), threads)
+        while job.first < bands:
+            run(band_task, &job, min(step, bands - job.first), threads)
+            job.first += step
+            if job.A.columns >= WIDE:
+                check_signals(&last_look)
     return 0
 
 

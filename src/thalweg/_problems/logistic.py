@@ -367,7 +367,7 @@ class ScaledLogistic:
             yield last
 
     def _without_huge_rows(self, lam: float, step: Progress) -> Progress | None:
-        """If huge entries are in the way: the end of a solve around them, or `step` with a cause."""
+        """If huge entries are in the way: a solve that gets round them, or `step` with a cause."""
         if (huge := HugeRows.find(self._data, self._at)) is None:
             return None
         self._rescue = huge.solve(self._rebuild, lam, self._tol, self._l1 * lam * self._factors)

@@ -115,6 +115,8 @@ class HuberDescent:
         else:
             yield self._interior(ColumnSystem(loss.design, method))
         if gram_fits(p, X.nbytes):
+            if (light := loss.with_clipped_weights()) is not None:
+                yield self._interior(ColumnSystem(light.design, "QR"), light)
             if wide:  # repeated rows can spoil the equations in the rows
                 yield self._interior(ColumnSystem(loss.design, "Cholesky"))
             if loss.limit > 1:
@@ -169,13 +171,18 @@ class HuberDescent:
             if spent > 0 and not gap <= math.exp(digits * spent) * current.objective:
                 return
 
-    def _interior(self, system: ColumnSystem | RowSystem) -> Iterator[Report]:
-        loss = self.loss
+    def _interior(
+        self, system: ColumnSystem | RowSystem, light: SmoothedLoss | None = None
+    ) -> Iterator[Report]:
+        """A `light` loss, which has clipped weights, may stand in at a scale of zero."""
+        loss, bracket = light or self.loss, self.bracket
         self.method, self._warm = f"interior point, {system.method}", True
-        typical = loss.typical_residual()
+        typical, scaled = loss.typical_residual(), loss.limit > 1 and light is None
         method = InteriorPoint(
-            loss, system, self._ridge, scaled=loss.limit > 1, refinements=REFINEMENTS[system.method]
+            loss, system, self._ridge, scaled=scaled, refinements=REFINEMENTS[system.method]
         )
         while method.step():
-            self.bracket.offer_dual(method.dual, self.bracket.offer_primal(method.scale))
+            if light is not None:
+                self.loss.move_to(light.coef, light.intercept)
+            bracket.offer_dual(method.dual, bracket.offer_primal(method.scale))
             yield Report(method.gap(), typical)

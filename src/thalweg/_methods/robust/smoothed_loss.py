@@ -32,6 +32,9 @@ MAX_STIFFENING = 1000
 ROUNDINGS = 5
 # A value within this many eps of the terms that form it is zero.
 ZERO_EPS = 32
+# A row of this many times the weight of all ordinary rows outweighs them, unless they have as many
+# times its leverage.
+ANCHOR = 32
 
 
 class SmoothedLoss:
@@ -113,6 +116,26 @@ class SmoothedLoss:
             reach=design.reach * root,
         )
         return self._on(part, xp.take(self.y, rows))
+
+    def with_clipped_weights(self) -> Self | None:
+        """The same loss and point, without weights that dwarf all the ordinary ones together.
+
+        A few such rows are fitted exactly by a sharp kink, as constraints, and more weight does
+        not move the optimum. It only multiplies the condition number of a Newton step.
+        """
+        design, xp = self.design, self.space.xp
+        if design.weights is None:
+            return None
+        seen = glimpse(design, design.weights)
+        most = float(seen[len(seen) // 2]) * self.count * ANCHOR
+        if not xp.any(design.weights > most):
+            return None
+        weights = xp.minimum(design.weights, most)
+        total, squares = self.space.sum(weights), design.matrix.moments(weights, weights).squares
+        light = replace(design, weights=weights, total=total, reach=np.sqrt(squares))
+        loss = self._on(light, self.y)
+        loss.move_to(self.coef, self.intercept)
+        return loss
 
     def _on(self, design: Design, y: Array) -> Self:
         return type(self)(design, y, self.limit, self.tilt)

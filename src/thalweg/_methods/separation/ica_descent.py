@@ -7,9 +7,11 @@ import numpy as np
 
 from ... import _kernels
 from ..._backends.signals import Scores, Signals
-from ..._typing import Floats, Mask
+from ..._typing import Floats, Indices, Mask
+from . import ica_skew
 from .ica_pairs import GAUSSIAN_LOG_COSH, untangled
 from .relative_lbfgs import Patience, Point, RelativeLbfgs, log_abs_det
+from .whitening import inverse_root
 
 # The least curvature that the preconditioner assumes. On EEG, five times this took more steps.
 FLOOR = 1e-2
@@ -118,13 +120,46 @@ class IcaDescent:
 
     def _descend_past_false_minima(self, W: Floats, stage: Stage) -> Iterator[Point[Scores]]:
         point = yield from self._descend(W, stage)
+        if not (self._extended and stage.stride == 1):
+            return
         stride = next((s for s in STRIDES if self._signals.count // s >= PAIR_SAMPLES), 1)
-        for _ in range(MAX_TURNS if self._extended and stage.stride == 1 else 0):
-            turned = untangled(self._signals, point.W, self._source_covariance(point.W), stride)
+        for turns in range(MAX_TURNS + 1):
+            covariance = self._source_covariance(point.W)
+            unit = point.W / np.sqrt(covariance.diagonal())[:, None]
+            sums = self._signals.draft_scores(unit, stride, True)
+            turned = (
+                untangled(self._signals, point.W, covariance, sums) if turns < MAX_TURNS else None
+            )
             if turned is None:
-                return
+                break
             self._lbfgs.forget()
             point = yield from self._descend(turned, stage)
+        if len(suspects := ica_skew.suspects(sums, self._signals.count // stride)):
+            yield from self._descend_by_skewness(point, suspects, stage)
+
+    def _descend_by_skewness(
+        self, point: Point[Scores], suspects: Indices, stage: Stage
+    ) -> Iterator[Point[Scores]]:
+        """Start again where third moments lead. That must end lower, or with independent sources."""
+        product = _kernels.relative.product
+        Z = product(self._whitener, self._signals.sample(ica_skew.SAMPLES))
+        if not len(mixed := suspects[ica_skew.coskewed(product(point.W[suspects], Z))]):
+            return
+        if (turn := ica_skew.separated(product(point.W[mixed], Z))) is None:
+            return
+        W = point.W.copy()
+        W[mixed] = product(turn, W[mixed])
+        if self._orthogonal:  # they are white only on the sample
+            W = product(inverse_root(self._source_covariance(W)), W)
+        self._lbfgs.forget()
+        self._dependence = np.ones(W.shape)
+        other = yield from self._descend(W, stage)
+        better = other.objective < point.objective or not len(
+            ica_skew.coskewed(product(other.W[suspects], Z))
+        )
+        if self.undecided or not better:
+            self._lbfgs.forget()
+            yield from self._descend(point.W, stage)
 
     def _descend(self, W: Floats, stage: Stage) -> Generator[Point[Scores], None, Point[Scores]]:
         """The points of one stage, each under the signs that it calls for. Returns the last."""

@@ -16,14 +16,14 @@ GAUSSIAN_LOG_COSH = 0.374567207491438
 SIGNIFICANT = 0.3
 
 
-def untangled(signals: Signals, W: Floats, covariance: Floats, stride: int) -> Floats | None:
+def untangled(signals: Signals, W: Floats, covariance: Floats, sums: Scores) -> Floats | None:
     """W with its evenly mixed pairs turned, or None if it has none.
 
-    `covariance` is that of the sources. Suspects are sought in one sample in `stride`.
+    `covariance` is that of the sources. `sums` are their scores at unit variance.
     """
     deviations = np.sqrt(covariance.diagonal())
     unit = W / deviations[:, None]
-    a, b = _suspects(signals.draft_scores(unit, stride, True))
+    a, b = _suspects(sums)
     if not len(a):
         return None
     correlation = covariance[a, b] / (deviations[a] * deviations[b])
