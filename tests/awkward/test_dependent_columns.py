@@ -1,0 +1,118 @@
+"""Columns that are dependent to within their own rounding are dependent, in every solver."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from awkward_checks import SOLVERS, optimum, target, unpenalised, value
+from numpy.testing import assert_allclose
+from scipy.interpolate import BSpline
+
+import thalweg as tw
+
+N = 1000
+
+
+def kelvins(rng):
+    degrees = rng.normal(37, 0.4, N)
+    return np.c_[degrees, degrees + 273.15], degrees
+
+
+def shares(rng):
+    parts = rng.dirichlet(np.ones(5), N)
+    return parts, parts @ np.arange(5.0)
+
+
+def splines(rng):
+    t = rng.uniform(0, 7, N)
+    return BSpline.design_matrix(t, np.arange(-3.0, 11), 3).toarray(), np.sin(t)
+
+
+def end_time(rng):
+    start, duration = rng.uniform(1e4, 2e4, N), rng.exponential(50, N)
+    return np.c_[start, duration, start + duration], duration / 50 + start / 1e4
+
+
+def total_of_shares(rng):
+    """A column that is 1 but for its rounding."""
+    return rng.dirichlet(np.ones(7), N).sum(axis=1, keepdims=True), np.zeros(N)
+
+
+def problem(rng, solver, kind, dtype):
+    """X, whose last column is redundant, and y."""
+    (columns, signal), others = kind(rng), rng.normal(size=(N, 2))
+    if kind is total_of_shares:
+        columns = 1 + np.finfo(dtype).eps * np.sign(columns - 1)
+    return np.c_[others, columns].astype(dtype), target(rng, solver, signal + others @ [1, 0.5])
+
+
+def check(solver, X, y, fit, numpy=np.asarray):
+    tol = 1e-5 if X.dtype == np.float32 else 1e-8
+    assert fit.converged
+    assert fit.gap <= tol * fit.objective
+    assert np.abs(numpy(fit.coef)).max() < 100
+    assert fit.objective == pytest.approx(value(solver, X, y, fit, numpy), rel=1e-9)
+    assert fit.objective == pytest.approx(optimum(solver, X[:, :-1], y), rel=tol)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", [kelvins, shares, splines, end_time, total_of_shares])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_the_fit_is_that_of_the_independent_columns(rng, solver, kind, dtype):
+    X, y = problem(rng, solver, kind, dtype)
+    check(solver, X, y, unpenalised(solver, X, y))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_on_every_backend(backend, rng, solver):
+    X, y = problem(rng, solver, shares, np.float32)
+    check(solver, X, y, unpenalised(solver, backend.array(X), backend.array(y)), backend.numpy)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_sparse_splines_under_a_negligible_penalty(rng, solver):
+    X, y = problem(rng, solver, splines, np.float32)
+    check(solver, X, y, unpenalised(solver, sp.csr_array(X), y, 1e-16))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ols_shares_a_slope_between_degrees_and_kelvins(rng, dtype):
+    X, y = problem(rng, "ols", kelvins, dtype)
+    fit, best = tw.ols(X, y, fit_intercept=True), np.linalg.lstsq(np.c_[X[:, :3], y**0], y)[0]
+    assert fit.rank == 3
+    assert_allclose(fit.coef, [*best[:2], best[2] / 2, best[2] / 2], rtol=1e-3)
+
+
+@pytest.mark.parametrize("solver", ["ols", "nnls"])
+def test_each_target_has_its_own_redundant_share(backend, rng, solver):
+    X = shares(rng)[0].astype(np.float32)
+    Y = X @ rng.normal(size=(5, 8)) + rng.normal(size=(N, 8))
+    fit = unpenalised(solver, backend.array(X), backend.array(Y))
+    assert np.abs(backend.numpy(fit.coef)).max() < 100
+    assert_allclose(fit.objective, [optimum(solver, X[:, 1:], y) for y in Y.T], rtol=1e-5)
+    U = backend.numpy(fit.dual)
+    assert_allclose(fit.objective, np.sum(U * Y - U**2 / 2, axis=0), rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", ["lasso", "logistic_l1", "quantile_l1"])
+def test_a_path_down_to_zero(rng, solver):
+    X, y = problem(rng, solver, shares, np.float32)
+    path = getattr(tw, f"{solver}_path")(X, y, [0.01, 0.0], fit_intercept=True)
+    assert np.abs(path.coef).max() < 100
+    assert path.objective[1] == pytest.approx(optimum(solver, X[:, :-1], y), rel=1e-5)
+
+
+def test_several_quantiles(rng):
+    X, y = problem(rng, "quantile_l1", splines, np.float32)
+    fit = tw.quantile_l1(X, y, 0.0, quantile=[0.1, 0.5, 0.9], fit_intercept=True)
+    assert np.abs(fit.coef).max() < 100
+    assert fit.objective[1] == pytest.approx(optimum("quantile_l1", X[:, :-1], y), rel=1e-5)
+
+
+@pytest.mark.parametrize("solver", [s for s in SOLVERS if s not in ("nnls", "positive lasso")])
+def test_a_difference_that_y_follows_is_not_rounding(rng, solver):
+    """A cubic in the year is as short as the rounding of its float32 powers could be."""
+    year = rng.integers(1990, 2021, N).astype(float)
+    X, u = (year[:, None] ** [1, 2, 3]).astype(np.float32), (year - 2005) / 15
+    y = target(rng, solver, 10 * u**3 - 6 * u)
+    fit = unpenalised(solver, X, y)
+    assert fit.objective == pytest.approx(optimum(solver, X, y), rel=1e-5)
