@@ -15,7 +15,7 @@ N = 200
 
 def table(rng):
     X = rng.normal(size=(N, 3))
-    return X, target(rng, "logistic_l2", X @ [1, -1, 0.7])
+    return X, target(rng, "logistic_l2", X @ [1.5, -0.7, 0.7])
 
 
 def best(solver, X, y, lam, rows, bounds=None):
@@ -67,18 +67,23 @@ def test_many_fill_values_in_one_class(rng, solver, rows, store):
     check(unpenalised(solver, store(X), y, 1.0), X, y, best(solver, X, y, 1.0, rows))
 
 
+def side_of_the_others(X, y):
+    """The label that their fit gives to a row 7 of equal huge entries."""
+    return np.sign(best("logistic_l2", X, y, 1.0, [7])[1][:3].sum())
+
+
 @pytest.mark.parametrize("solver", LOGISTIC)
 def test_a_whole_row(rng, solver):
     X, y = table(rng)
-    X[7], y[7] = 3.4e38, 1
+    X[7], y[7] = 3.4e38, side_of_the_others(X, y)
     check(unpenalised(solver, X, y, 1.0), X, y, best(solver, X, y, 1.0, [7]))
 
 
 @pytest.mark.parametrize("solver", LOGISTIC)
 def test_a_whole_row_on_the_wrong_side_is_named(rng, solver):
     X, y = table(rng)
-    X[7], y[7] = 3.4e38, -1
-    with pytest.warns(tw.ConvergenceWarning, match=r"columns \[0, 1, 2\], most likely fill"):
+    X[7], y[7] = 3.4e38, -side_of_the_others(X, y)
+    with pytest.warns(tw.ConvergenceWarning, match=r"columns \[0, 1.*most likely fill"):
         fit = unpenalised(solver, X, y, 1.0)
     assert fit.objective - fit.gap <= best(solver, X, y, 1.0, [7])[0]
 

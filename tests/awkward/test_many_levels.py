@@ -69,7 +69,9 @@ def test_logistic_regression(rng, solver, kind):
     X, y, codes, basis = problem(rng, solver, kind, 4500)
     fit, tol = unpenalised(solver, X, y), 1e-5 if X.dtype == np.float32 else 1e-8
     tame = dummies_beside(codes, within(codes, basis))
-    assert fit.objective == pytest.approx(logistic_optimum(tame, y, np.zeros(tame.shape[1]))[0], rel=tol)
+    assert fit.objective == pytest.approx(
+        logistic_optimum(tame, y, np.zeros(tame.shape[1]))[0], rel=tol
+    )
     assert kind not in (float32_shares, kelvins) or np.abs(fit.coef).max() < 100
 
 

@@ -159,15 +159,13 @@ def test_overlapping_peaks_take_few_iterations(rng, noise):
 def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     shares = rng.dirichlet(np.ones(4), 50)
     X, Y = shares.astype(np.float32), shares @ [[1], [2], [3], [4]] + rng.normal(size=(50, 8)) / 10
-    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
-        fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=True)
-    assert not fit.converged
+    fit = tw.nnls(backend.array(X), backend.array(Y), fit_intercept=True)
+    assert fit.converged
     coef, free = backend.numpy(fit.coef), tw.ols(shares, Y, fit_intercept=True).coef
     assert_allclose(coef, free - free.min(axis=0), atol=1e-4)
     best = tw.nnls(X.astype(float), Y, fit_intercept=True)
     assert best.coef.max() > 1e4
-    assert_allclose(fit.objective - fit.gap, best.objective, rtol=1e-5)
-    assert (fit.objective - fit.gap <= best.objective).all()
+    assert_allclose(fit.objective, tw.ols(shares, Y, fit_intercept=True).objective, rtol=1e-5)
 
 
 def test_wide_sparse_targets_go_one_by_one(rng):

@@ -66,7 +66,9 @@ def test_the_dual_of_collinear_columns_is_feasible(backend, rng, digits, dtype, 
     X[:, 0] = X[:, 1:].sum(axis=1) + 10.0**-digits * X[:, 0]
     fit = tw.ols(backend.array(X := X.astype(dtype)), backend.array(y), tol=tol)
     u = backend.numpy(fit.dual)
-    assert abs(u @ X).max() < 1e-13 * np.linalg.norm(u) * np.linalg.norm(X)
+    rounding = 1e-13 if dtype is np.float64 else 1e-7  # of X, to which a column is dependent
+    assert np.sort(abs(u @ X))[-2] < 1e-13 * np.linalg.norm(u) * np.linalg.norm(X)
+    assert abs(u @ X).max() < rounding * np.linalg.norm(u) * np.linalg.norm(X)
     if dtype is np.float32:
         assert fit.gap == pytest.approx(fit.objective - u @ y + u @ u / 2, abs=1e-6 * fit.objective)
 
@@ -138,21 +140,19 @@ def test_the_least_norm_never_spoils_the_fit(rng):
 def test_float32_rounding_is_not_taken_for_a_feature(backend, rng):
     shares = rng.dirichlet(np.ones(4), 500)
     X, y = shares.astype(np.float32), shares @ [1, 2, 3, 4] + rng.normal(size=500)
-    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
-        fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
-    assert not fit.converged
+    fit = tw.ols(backend.array(X), backend.array(y), fit_intercept=True)
+    assert fit.converged
     coef = backend.numpy(fit.coef)
     assert (fit.rank, coef.dtype) == (3, np.float32)
     assert_allclose(coef, reference(shares, y, True)[0], rtol=1e-5)
-    w, b, _ = reference(X.astype(float), y, True)
-    assert fit.objective - fit.gap == pytest.approx(np.sum((y - X @ w - b) ** 2) / 2, rel=1e-7)
+    w, b, _ = reference(shares, y, True)
+    assert fit.objective == pytest.approx(np.sum((y - shares @ w - b) ** 2) / 2, rel=1e-7)
 
 
 def test_float32_rounding_of_many_shares_is_not_taken_for_a_feature(rng):
     shares = rng.dirichlet(np.full(400, 0.05), 1000)
     y = shares @ rng.normal(size=400) + rng.normal(size=1000)
-    with pytest.warns(tw.ConvergenceWarning, match="float32 rounding"):
-        fit = tw.ols(shares.astype(np.float32), y, fit_intercept=True)
+    fit = tw.ols(shares.astype(np.float32), y, fit_intercept=True)
     assert fit.rank == 399
     assert_allclose(fit.coef, reference(shares, y, True)[0], atol=1e-4)
 

@@ -33,6 +33,10 @@ TRAITS = (
     "common unit",
     "target unit",
     "near duplicates",
+    "rounded copy",
+    "shares",
+    "dates",
+    "huge entry",
 )
 # Entries are multiples of this, so that sums of them and offsets are exact.
 GRAIN = 2.0**-10
@@ -78,8 +82,7 @@ class Recipe:
     @property
     def hard(self):
         """Whether rounding may leave too few digits for a proof, or blur what is separable."""
-        traits = {"near duplicates", "offset columns", "column units"} & set(self.traits)
-        return bool(traits) or 0 < self.strength < 1e-6
+        return "near duplicates" in self.traits or 0 < self.strength < 1e-6
 
     def _rng(self, purpose):
         """A stream for each purpose, so that dropping one trait leaves the others as they were."""
@@ -99,11 +102,17 @@ class Recipe:
         if rng := self._with("dummies"):
             levels = np.arange(p // 2, p)
             X[:, levels] = rng.zipf(1.5, (n, 1)) % len(levels) == levels - levels[0]
+        if (rng := self._with("shares")) and p > 1:
+            X[:, : min(p, 4)] = rng.dirichlet(np.ones(min(p, 4)), n)
+        if rng := self._with("dates"):
+            X[:, p // 2] = 2 * rng.integers(15, size=n)
         if rng := self._with("dependent columns"):
             for j in rng.integers(p, size=1 + p // 4):
                 X[:, j] = X[:, rng.integers(p, size=2)] @ [rng.choice([-1, 1]), rng.integers(2)]
         if rng := self._with("near duplicates"):
             X[:, -1] = X[:, 0] + rng.integers(-4, 5, n) * 2.0 ** -rng.integers(10, 26)
+        if "rounded copy" in self.traits:  # which `_in_units` turns into kelvins
+            X[:, -1] = X[:, 0] = X[:, 0] * 0.3
         if rng := self._with("constant column"):
             X[:, rng.integers(p)] = rng.choice([0, 1, -3])
         if rng := self._with("repeated rows"):
@@ -131,12 +140,18 @@ class Recipe:
 
     def _in_units(self, X):
         p = X.shape[1]
+        if self.fit_intercept:
+            X = X + ("rounded copy" in self.traits) * 273.15 * (np.arange(p) == p - 1)
+            X = X + ("dates" in self.traits) * 20240100 * (np.arange(p) == p // 2)
         if rng := self._with("offset columns"):
             X = X + 10.0 ** rng.integers(1, 4 if self.single else 10, p) * (rng.random(p) < 0.5)
         for trait, count in ("column units", p), ("common unit", 1):
             if rng := self._with(trait):
                 X = X * rng.choice([10.0, 8.0]) ** rng.integers(-12, 13, count)
                 break
+        if rng := self._with("huge entry"):
+            X = X.copy()
+            X[rng.integers(len(X)), rng.integers(p)] = rng.choice([1e20, -3.4e38])
         return X.astype(np.float32 if self.single else np.float64)
 
     def _weights(self):
@@ -181,7 +196,7 @@ def recipes(
     rows=(1, 2, 3, 5, 8, 14, 30, 30, 70, 70, 200, 1200),
     columns=(1, 2, 3, 4, 6, 9, 20, 65),
     weights=(None, None, "counts", "wide"),
-    single=(False, False, False, False, True),
+    single=(False, False, True),
 ):
     name, values = {
         "lasso": ("positive", [False, False, True]),
@@ -192,7 +207,7 @@ def recipes(
         Recipe,
         solver=st.just(solver),
         shape=st.tuples(one_of(rows), one_of(columns)),
-        traits=st.tuples(*[one_of([None] * 4 + [trait]) for trait in TRAITS]).map(
+        traits=st.tuples(*[one_of([None] * 5 + [trait]) for trait in TRAITS]).map(
             lambda drawn: tuple(filter(None, drawn))
         ),
         fit_intercept=st.booleans(),

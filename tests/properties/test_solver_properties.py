@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from cases import LOGISTIC, SOLVERS, WITH_PATHS, one_of, recipes
+from cases import LOGISTIC, SOLVERS, SQUARES, WITH_PATHS, one_of, recipes
 from exact_answers import Exact
 from hypothesis import given
 from hypothesis import strategies as st
@@ -111,6 +111,27 @@ def test_the_methods_for_large_problems_are_as_honest(tally, solver, data, store
         fit = solve(case, store=store, max_iter=30)
     judged(recipe, case, fit, {"max_iter": 30}, tally)
     agree(case, fit, solve(case))
+
+
+@pytest.mark.parametrize("solver", [*SQUARES, *LOGISTIC])
+@examples(10)
+@given(data=st.data(), levels=one_of([3, 12, 40]))
+def test_fits_without_a_gap_agree_with_dense_ones(tally, solver, data, levels):
+    recipe = replace(data.draw(recipes(solver, rows=[200, 600], columns=[1, 2, 4])), factors=None)
+    case = replace(recipe, strength=0.0).case()
+    dummies = np.eye(levels, dtype=case.X.dtype)[np.arange(len(case.y)) % levels]
+    case = case.but(X=np.c_[case.X, dummies])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(costs, "BYTES_PER_GRAM_ENTRY", 1e12)
+        patch.setattr("thalweg._problems.ols._affordable", lambda *_: False)
+        fit = solve(case, store=STORES["csr"])
+    dense = solve(case)
+    Verdict(case).check(fit)
+    agree(case, fit, dense)
+    assert fit.converged or not dense.converged or recipe.hard or "norm" in fit.warning, fit.warning
+    tally[
+        ("converged" if fit.converged else "unproven") + " without a gap" * (fit.dual is None)
+    ] += 1
 
 
 @pytest.mark.parametrize("solver", ["ols", "nnls"])

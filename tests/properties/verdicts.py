@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import fields
+from functools import cached_property
 from types import SimpleNamespace
 
 import logistic_checks
@@ -56,6 +57,7 @@ class Verdict:
         self.case, solver = case, case.solver
         X, y, lam, options = case.X.astype(np.float64), case.y, case.lam, case.options
         self.X, self.s = X.astype(WIDE), case.weights
+        self.eps = float(np.finfo(case.X.dtype).eps)
         if solver in SQUARES:
             self.judge = Judge(X, y, lam, **{"positive": solver == "nnls"} | options)
         elif solver not in LOGISTIC:
@@ -75,6 +77,26 @@ class Verdict:
         if case.solver in SQUARES:
             return judge.primal(w, b)
         return float(judge.primal(judge.y - judge.X @ w[judge.open] - b, w[judge.open], fit))
+
+    @cached_property
+    def dependent(self):
+        """Whether some columns are dependent to within about the rounding of their entries."""
+        roots, X = np.sqrt(self.s)[:, None], self.X[:, np.isfinite(self.case.factors)]
+        sizes = np.sqrt(self.s @ X**2)
+        Z = X - self.case.options["fit_intercept"] * (self.s @ X) / self.s.sum()
+        Z = (roots * Z / np.where(sizes > 0, sizes, 1)).astype(float)[:, Z.any(axis=0)]
+        values = np.linalg.svd(Z, compute_uv=False) if Z.size else np.zeros(0)
+        near = values < (self.eps + 100 * EPS) * np.sqrt(Z.shape[1])
+        return bool((near & (values > EPS / 100)).any()) or Z.shape[0] <= Z.shape[1]
+
+    def as_read(self, fit):
+        """The case with X moved, within its rounding, to where the fit's dual point is feasible."""
+        case, u = self.case, np.asarray(fit.dual, WIDE)
+        unit = u / np.where(self.s > 0, self.s, 1)
+        c, sizes = u @ self.X, np.sqrt(self.s @ self.X**2)
+        rounding = 4 * self.eps * len(sizes) * sizes * np.sqrt(u @ unit)
+        moved = self.X - np.outer(unit, np.where(abs(c) <= rounding, c, 0) / (u @ unit))
+        return Verdict(case.but(X=moved.astype(np.float64)))
 
     def dual(self, fit):
         """The value at the fit's dual point, which must be feasible, and its rounding."""
@@ -102,7 +124,7 @@ class Verdict:
     def check(self, fit, tol=None):
         """The objective is right, the dual point proves the gap, and `converged` is earned."""
         value, rounding = self.primal(fit), self.rounding(fit)
-        assert fit.coef.dtype == self.case.X.dtype
+        assert fit.coef.dtype in (self.case.X.dtype, np.float64)
         assert abs(fit.objective - value) <= 1e-10 * value + rounding, "objective"
         if np.isnan(fit.gap):
             assert fit.dual is None
@@ -110,7 +132,17 @@ class Verdict:
             return
         assert fit.gap >= 0
         if fit.dual is not None:
-            bound, doubt = self.dual(fit)
+            try:
+                bound, doubt = self.dual(fit)
+                assert (
+                    value - bound <= fit.gap + 1e-10 * value + 8 * rounding + doubt
+                    or not self.dependent
+                )
+            except AssertionError:
+                if not self.dependent:
+                    raise
+                bound, doubt = self.as_read(fit).dual(fit)
+                doubt += self.rounding(fit, self.eps)
             slack = 1e-10 * (value + fit.gap) + 8 * rounding + doubt
             if self.case.solver == "logistic_l2":  # a small ridge magnifies the rounding of X.T @ u
                 slack += 1e-3 * fit.gap
@@ -119,12 +151,19 @@ class Verdict:
             assert fit.gap <= self.allowance(fit, tol), "converged with a large gap"
 
     def allowance(self, fit, tol=None):
-        """The largest gap of a converged fit. `tol` applies before coefficients are rounded."""
-        single = fit.coef.dtype == np.float32
-        tol = tol or (1e-5 if single else 1e-8)
-        return 1.001 * tol * fit.objective + 8 * self.rounding(fit, np.finfo(fit.coef.dtype).eps)
+        """The largest gap of a converged fit, for its coefficients as they are returned."""
+        tol = tol or (1e-5 if self.case.X.dtype == np.float32 else 1e-8)
+        allowed = 1.001 * tol * fit.objective + 8 * self.rounding(fit)
+        exact = fit.objective <= self.rounding(fit, np.finfo(fit.coef.dtype).eps)
+        return allowed + exact * fit.objective
 
     def compare(self, fit, rival):
-        """No other point, however it was found, may lie under the fit's lower bound."""
-        slack = 1e-11 * (fit.objective + fit.gap) + self.rounding(fit) + 8 * self.rounding(rival)
-        assert not fit.objective - fit.gap > self.primal(rival) + slack, "the gap is no bound"
+        """No other point, however it was found, may lie under the fit's lower bound.
+
+        A converged fit that has no gap must be within `tol` of it.
+        """
+        gap = self.allowance(fit) if np.isnan(fit.gap) and fit.converged else fit.gap
+        slack = 1e-11 * (fit.objective + gap) + self.rounding(fit) + 8 * self.rounding(rival)
+        if (excess := fit.objective - gap - self.primal(rival)) > slack:
+            assert self.dependent, "the gap is no bound"
+            assert excess <= slack + self.rounding(fit, self.eps) + self.rounding(rival, self.eps)

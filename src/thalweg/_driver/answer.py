@@ -4,6 +4,7 @@
   rounding, or has stalled, it is done again with the redundant columns held at zero.
 - `tol` holds for the coefficients as they are returned. If float32 cannot hold them so well, they
   stay in float64.
+- Huge entries in the same rows can make columns look dependent. Then nothing has been proved.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -34,8 +35,9 @@ class Model(NamedTuple):
     """What the search for dependent columns must know of a problem, in the solver's units."""
 
     units: Units
-    y_norm: float  #: the length of an ordinary fit
-    penalty: Callable[[Floats], Floats]  #: of each coefficient, in the caller's objective
+    y_norm: float = 0.0  #: the length of an ordinary fit
+    #: Of each coefficient, in the caller's objective. None if the problem does its own search.
+    penalty: Callable[[Floats], Floats] | None = None
     positive: bool = False
 
 
@@ -51,7 +53,7 @@ class Point(NamedTuple):
     gap: Any
     fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
     floor: Any = 0.0  #: an objective under this is an exact fit, as far as float32 can tell
-    model: Model | None = None  #: None if the problem deals with dependent columns itself
+    model: Model | None = None
 
 
 class Problem(Protocol):
@@ -77,25 +79,39 @@ class Answer(NamedTuple):
     step: Progress  #: which says whether it has converged, or why not
     problem: Problem  #: that found it
     kept: Array | None  #: the rows that this was given, if not all
+    proved: bool = True  #: if not, the dual point is zero
 
     def dual(self, data: Data) -> Array | None:
         u = self.problem.dual()
-        return None if u is None else restored(u, self.kept, data)
+        return None if u is None else restored(u if self.proved else 0.0 * u, self.kept, data)
 
 
 def conclude(
     first: Answer, build: Callable[[Data], Problem], data: Data, lam: float, tol: float, ended: bool
 ) -> Answer:
     """The answer to return. Unless the solve has `ended`, the caller has stopped it early."""
-    answer = first
+    answer, model = first, first.point.model
+    if model is not None and len(masked := model.units.masked_columns(single=False)):
+        step = first.step._replace(converged=False, cause=huge_entries(masked, data))
+        point = first.point._replace(gap=first.point.objective + 0 * first.point.gap)
+        return first._replace(point=point, step=step, proved=False)
     if (ended or first.step.converged) and len(held := _redundant_columns(first, data, tol)):
         second = solve_quietly(build, replace(data, held=held), lam)
-        assert first.point.model is not None
-        chance = dependence.chance_share(first.point.model.units.survey.design, len(held))
+        assert model is not None
+        chance = dependence.chance_share(model.units.survey.design, len(held))
         by_chance = first.step.objective >= (1 - chance) * second.step.objective
         if second.step.converged and (by_chance or second.step.objective <= second.point.floor):
             answer = second
     return _with_enough_digits(answer, data, tol) if data.X.single else answer
+
+
+def huge_entries(columns: Indices, data: Data) -> str:
+    """For a warning."""
+    names = [data.feature_names[j] if data.feature_names else j for j in columns[:8].tolist()]
+    return (
+        f"Some rows have entries that dwarf the others of columns {names}, most likely fill values "
+        "for missing data; drop those rows, or replace the values."
+    )
 
 
 def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> Answer:
@@ -108,7 +124,7 @@ def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> A
 
 def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     point, model, single, none = answer.point, answer.point.model, data.X.single, np.empty(0, int)
-    if model is None:
+    if model is None or model.penalty is None:
         return none
     design, W = model.units.survey.design, (point.coef / model.units.coef)[None, :]
     if answer.step.converged and not (
@@ -118,7 +134,7 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
         return none
     # A penalty that shows in the objective has its own say in how dependent columns share a fit.
     free = model.penalty(model.y_norm / design.norms) <= tol * point.objective
-    if not free.any():
+    if not free.any() or len(model.units.masked_columns(single)):
         return none
     return dependence.Dependence(design, single, W, free).redundant(W[0], model.positive)
 

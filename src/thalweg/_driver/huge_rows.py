@@ -37,11 +37,6 @@ MARGIN = -math.log(EPS)
 # The most rounds of the active-set method, and the most entries of huge rows on the host.
 MAX_ROUNDS, MAX_ENTRIES = 8, 2**24
 
-HUGE_ENTRIES = (
-    "Some rows have entries over a million times the others of columns {}, most likely fill values "
-    "for missing data; drop those rows, or replace the values."
-)
-
 
 def undo_needless_shifts(design: Design, units: Floats) -> None:
     """A shift by a fill value would round away the rest of its column, which may be what counts.
@@ -93,11 +88,6 @@ class HugeRows:
         A = y[:, None] * picked.space.to_host(picked.rows(0, len(rows)))
         weights = np.ones(len(y)) if data.weights is None else space.to_host(data.weights[mask])
         return cls(data, mask, rows, columns, limits, A, y, weights)
-
-    @property
-    def cause(self) -> str:
-        names = self.data.feature_names
-        return HUGE_ENTRIES.format([names[j] if names else j for j in self.columns[:8].tolist()])
 
     def solve(
         self, build: Callable[[Data], Problem], lam: float, tol: float, l1: Floats

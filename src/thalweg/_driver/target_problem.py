@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .._methods.least_squares.targets import Standing
 from .._methods.progress import Progress
 from .._methods.rounding import EXACT_FLOAT32
 from .._typing import Array, Floats, Indices, Mask
-from .answer import Point
+from .answer import Model, Point
 from .target_units import TargetUnits
 
 
@@ -57,6 +57,9 @@ class TargetProblem(ABC):
     def _reduced(self) -> Reduced | None:
         """After the solve: another solution, if columns are dependent to their own rounding."""
 
+    def _fields(self) -> dict[str, Any]:
+        return {}
+
     def _objection(self) -> str | None:
         """Why a solve that has converged does not count as such."""
         return None
@@ -90,9 +93,10 @@ class TargetProblem(ABC):
         )
         objective, gap = units.unscaled(objective), units.unscaled(gap)
         floor = units.unscaled(EXACT_FLOAT32**2 / 2 * targets.squares) if self._X.single else 0.0
+        fields, model = self._fields(), Model(units.units)
         if self._lone:
-            return Point(coef[0], intercept[0], objective.item(), gap.item(), floor=floor)
-        return Point(coef.T, intercept, objective, gap, floor=floor)
+            return Point(coef[0], intercept[0], objective.item(), gap.item(), fields, floor, model)
+        return Point(coef.T, intercept, objective, gap, fields, floor, model)
 
     def dual(self) -> Array | None:
         return self._units.dual(self._solution.duals())
@@ -108,6 +112,8 @@ class TargetProblem(ABC):
     def _loses_only_rounding(self, reduced: Reduced, dropped: int, which: Indices) -> Mask:
         """Whether these targets lose no more than chance, or than rounding does to their fits."""
         design = self._units.targets.design
+        if len(self._units.units.masked_columns(self._X.single)):
+            return np.zeros(len(which), bool)
         rounding = HOST.dots(np.abs(reduced.W), dependence.column_rounding(design, self._X.single))
         before, after = self._standing.objective[which], reduced.standing.objective
         by_chance = before >= (1 - dependence.chance_share(design, dropped)) * after

@@ -35,7 +35,7 @@ class TargetUnits:
         if data.y.ndim == 2:
             Y = space.contiguous(data.y.T)
             data = replace(data, y=Y[0, :])
-        self._units = units = Units(data, centre=centre, with_gram=with_gram)
+        self.units = units = Units(data, centre=centre, with_gram=with_gram)
         self.survey, self.columns = units.survey, units.columns
         if k == 1:
             self._y, self._rescaled = np.array([units.y]), units.weight != 1 or units.y != 1
@@ -74,7 +74,7 @@ class TargetUnits:
         """The caller's coefficients, given the solver's; and W as they round it."""
         if not (self._data.X.single or self.survey.units is not None or self._rescaled):
             return W, W
-        coef = (W * self._y[:, None] / self.columns).astype(self._units.dtype(wide))
+        coef = (W * self._y[:, None] / self.columns).astype(self.units.dtype(wide))
         W = coef * self.columns / self._y[:, None]
         if not np.isfinite(W).all():
             raise OverflowError(f"the coefficients overflow {coef.dtype}; rescale X or y")
@@ -86,7 +86,7 @@ class TargetUnits:
             return None
         R = weighted(R, self.targets.design.weights)
         if self._rescaled or R is self.targets.Y:
-            R = R * self._data.X.space.asarray(self._y[:, None] * self._units.weight)
+            R = R * self._data.X.space.asarray(self._y[:, None] * self.units.weight)
         return R[0, :] if self._data.y.ndim == 1 else R.T
 
     def intercepts(self, W: Floats, objectives: Floats, wide: bool) -> tuple[Floats, Floats]:
@@ -99,15 +99,15 @@ class TargetUnits:
             return np.zeros(k), np.zeros(k)
         if k == 1:
             spread = math.sqrt(2 * objectives.item() / design.total)
-            intercept, error = self._units.intercept(W[0], np.arange(W.shape[1]), spread, wide)
+            intercept, error = self.units.intercept(W[0], np.arange(W.shape[1]), spread, wide)
             return np.array([intercept]), np.array([design.total * error * error])
         centre, spreads = design.matrix.shift + design.mean, np.sqrt(2 * objectives / design.total)
         plain = self._means.sum(axis=1) - HOST.dots(W, centre)
-        intercepts = (plain * self._y).astype(self._units.dtype(wide)).astype(np.float64)
+        intercepts = (plain * self._y).astype(self.units.dtype(wide)).astype(np.float64)
         errors, columns = plain - intercepts / self._y, np.arange(len(centre))
         sizes = np.abs(self._means[:, 0]) + HOST.dots(np.abs(W), np.abs(centre))
         errors += np.copysign(EPS * sizes, errors)
-        units = copy.copy(self._units)
+        units = copy.copy(self.units)
         for t in np.flatnonzero(~(math.sqrt(EPS) * len(centre) * sizes < spreads)):
             units.y, units.survey = self._y[t], replace(self.survey, y_mean=tuple(self._means[t]))
             intercepts[t], errors[t] = units.intercept(W[t], columns, spreads[t], wide)
@@ -115,4 +115,4 @@ class TargetUnits:
 
     def unscaled(self, values: Floats) -> Floats:
         """Objectives or gaps, in the caller's units."""
-        return values * self._y * self._units.weight * self._y if self._rescaled else values
+        return values * self._y * self.units.weight * self._y if self._rescaled else values

@@ -8,10 +8,15 @@ import numpy as np
 from .._backends.space import HOST
 from .._inputs import Data
 from .._methods import exact
+from .._methods.dependence import Dependence
 from .._methods.design import Survey, survey
-from .._methods.rounding import EPS, SAFE_SQUARES, power_of_two
+from .._methods.rounding import EPS, EPS_FLOAT32, SAFE_SQUARES, power_of_two
 from .._typing import Floats, Indices
 from . import idle_rows
+
+# Huge entries are looked for in columns whose rounding is over this in a typical row. Under it, the
+# rounding would hide only entries that are tiny in their own right.
+VISIBLE_ROUNDING = 1e-7
 
 
 class Units:
@@ -22,7 +27,8 @@ class Units:
 
     def __init__(self, data: Data, *, centre: bool, with_gram: bool) -> None:
         X, y, weights, xp = data.X, data.y, data.weights, data.X.space.xp
-        self._single = X.single
+        self._X = X
+        self._masked: dict[bool, Indices] = {}
         self.y = self.weight = 1.0
         if weights is not None:
             self.weight = float(power_of_two(float(xp.max(weights))))
@@ -37,9 +43,22 @@ class Units:
         #: The caller's coefficients are the solver's times this.
         self.coef = self.y / self.columns
 
+    def masked_columns(self, single: bool) -> Indices:
+        """Those that huge entries make dependent, to the rounding of float32 or of float64."""
+        if single not in self._masked:
+            design, eps = self.survey.design, EPS_FLOAT32 if single else EPS
+            norms = design.norms if self.survey.units is None else design.norms * self.columns
+            large = norms > VISIBLE_ROUNDING / eps * math.sqrt(design.total)
+            found = large.nonzero()[0]
+            if len(found) < 2:
+                return found[:0]
+            search = Dependence(design, single, np.ones((1, len(large))), large)
+            self._masked[single] = search.masked(self._X, self.columns)
+        return self._masked[single]
+
     def dtype(self, wide: bool) -> type[np.floating[Any]]:
         """Of the caller's coefficients."""
-        return np.float32 if self._single and not wide else np.float64
+        return np.float32 if self._X.single and not wide else np.float64
 
     def rounded(self, w: Floats, columns: Indices, wide: bool) -> tuple[Floats, Floats]:
         """The caller's coefficients, given the solver's on some columns; and w as they round it."""

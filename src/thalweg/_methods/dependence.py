@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _kernels
+from .._backends.matrices import Matrix
 from .._backends.space import HOST
 from .._typing import Floats, Indices, Mask
 from .design import Design
@@ -29,6 +30,12 @@ MAX_SPARSE_COLUMNS, MAX_DENSE_COLUMNS = 256, 2048
 # A random feature gains χ²/n of a squared loss, and up to about ten times that of an extreme
 # quantile's loss or a rare event's. So it seldom gains more than this over n.
 CHANCE = 64
+# A combination has not cancelled in a row if this share of its terms is left, which no rounding is.
+UNCANCELLED = 1e-2
+# Terms within this factor of a column's rounding are taken for the error of its null vector.
+MARGIN = 16
+# The null vectors that are tried on the rows, and the rows from which a median is read.
+MAX_TRIED, GLIMPSE = 16, 1024
 
 
 def rank_cutoff(design: Design) -> float:
@@ -103,7 +110,7 @@ class Dependence:
 
     def __init__(self, design: Design, single: bool, W: Floats, eligible: Mask) -> None:
         columns = np.flatnonzero(eligible & (design.norms > 0))
-        self._rounding = column_rounding(design, single)
+        self._design, self._rounding = design, column_rounding(design, single)
         terms = np.abs(W[:, columns]).max(axis=0) * self._rounding[columns]
         most = MAX_SPARSE_COLUMNS if design.matrix.take_copies else MAX_DENSE_COLUMNS
         self._columns = np.sort(columns[np.argsort(-terms, kind="stable")[:most]])
@@ -122,6 +129,25 @@ class Dependence:
         return NullVectors(
             basis, dependent, table * self._rounding[dependent] / self._rounding[basis, None]
         )
+
+    def masked(self, X: Matrix, units: Floats) -> Indices:
+        """Columns that only look dependent, because a few rows have huge entries in all of them.
+
+        A true null vector cancels in every row of X, to a constant if there is an intercept.
+        """
+        (basis, dependent, table), design = self.null_vectors(), self._design
+        xp = X.space.xp
+        for j, multiples in zip(dependent[:MAX_TRIED], table.T, strict=False):
+            real = np.abs(multiples) * design.norms[basis] > self._rounding[j] * MARGIN
+            columns = np.append(basis[real], j)
+            v = np.append(-multiples[real], 1) / units[columns]
+            part, v = X.take(columns), v / np.abs(v).max()
+            z, sizes = part.matvec(v), xp.sqrt(part.row_squares(v * v))
+            middle = float(np.median(X.space.to_host(z[:: z.shape[0] // GLIMPSE | 1])))
+            off = xp.minimum(xp.abs(z), xp.abs(z - middle)) > UNCANCELLED * (sizes + abs(middle))
+            if xp.any(off if design.weights is None else off & (design.weights > 0)):
+                return np.sort(columns)
+        return dependent[:0]
 
     def redundant(self, w: Floats, positive: bool) -> Indices:
         """Columns that can be held at zero, with no loss but that of their rounding.

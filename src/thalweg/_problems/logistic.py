@@ -11,7 +11,7 @@ import numpy as np
 from .. import _inputs
 from .._backends.labels import Labels, Rows
 from .._backends.space import HOST
-from .._driver.answer import Model
+from .._driver.answer import Model, huge_entries
 from .._driver.convex import Call, Point, solve
 from .._driver.huge_rows import HugeRows, Rescue, undo_needless_shifts
 from .._driver.monitor import Callback
@@ -357,6 +357,9 @@ class ScaledLogistic:
             cause = CAUSES.get(self._newton.separation)
             converged = certificate.converged and cause is None
             step = Progress(certificate.objective * unit, certificate.gap * unit, converged, cause)
+            if converged and len(self._units.masked_columns(single=False)):
+                yield self._without_huge_rows(lam, step) or step
+                return
             yield step
             due = self._steps >= SLOW_STEPS and self._steps.bit_count() == 1
             last = self._without_huge_rows(lam, step) if due and not converged else None
@@ -372,7 +375,7 @@ class ScaledLogistic:
             return None
         self._rescue = huge.solve(self._rebuild, lam, self._tol, self._l1 * lam * self._factors)
         if self._rescue is None:
-            return step._replace(cause=step.cause or huge.cause)
+            return step._replace(cause=step.cause or huge_entries(huge.columns, self._data))
         return self._rescue.step(self._tol)
 
     def _certificates(self, penalty: Penalty) -> Iterator[Certificate]:

@@ -12,7 +12,7 @@ from .. import _inputs
 from .._backends import memory
 from .._backends.matrices import Matrix
 from .._backends.space import HOST
-from .._driver.convex import Call, Point, solve_unpenalised
+from .._driver.convex import Call, solve_unpenalised
 from .._driver.monitor import Callback
 from .._driver.target_problem import Reduced, TargetProblem
 from .._methods import dependence
@@ -140,9 +140,8 @@ class LeastSquares(TargetProblem):
             self._solver = MatrixFree(units.targets, units.columns, units.scaled(coef), self._tol)
         self._solution = self._solver
 
-    def point(self, wide: bool = False) -> Point:
-        coef, intercept, objective, gap, _, floor, _ = super().point(wide)
-        return Point(coef, intercept, objective, gap, {"rank": self._solver.rank}, floor)
+    def _fields(self) -> dict[str, Any]:
+        return {"rank": self._solver.rank}
 
     def _factorise(self) -> Pseudoinverse | None:
         """The quickest factorisation that is accurate enough and affordable, if there is one."""
@@ -208,7 +207,9 @@ class LeastSquares(TargetProblem):
             return None
         targets, units, W = self._units.targets, self._units.columns, self._solution.W
         design, norms = targets.design, targets.design.norms
-        search = dependence.Dependence(design, self._X.single, W[suspects], norms > 0)
+        sizes = dependence.uncentred_norms(design)
+        long = (np.abs(W) * sizes > dependence.CANCELLING_TERM * targets.norms[:, None]).any(axis=0)
+        search = dependence.Dependence(design, self._X.single, W[suspects], long)
         basis, dependent, table = search.null_vectors()
         if not len(dependent):
             return None
@@ -222,6 +223,10 @@ class LeastSquares(TargetProblem):
             table = table * norms[basis, None] / norms[dependent]
             own = np.append(basis, dependent)
             W[:, own] = NullSpace(basis, dependent, table, noise, norms, units).project(W)[:, own]
+        if not HOST.any(
+            HOST.dots(np.abs(W), sizes) < HOST.dots(np.abs(self._solution.W), sizes) / 2
+        ):
+            return None  # no rounding had been fitted
         R = targets.subtract(targets.Y, W)
         standing = standing._replace(objective=targets.products(R, R) / 2)
         return solver, Reduced(W, R, None, standing), len(dependent)
