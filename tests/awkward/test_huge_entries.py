@@ -88,6 +88,16 @@ def test_a_whole_row_on_the_wrong_side_is_named(rng, solver):
     assert fit.objective - fit.gap <= best(solver, X, y, 1.0, [7])[0]
 
 
+def test_lam_max_beside_a_free_column(rng):
+    X, y = table(rng)
+    X[7, 0], y[7], options = 3.4e38, 1, {"fit_intercept": True, "penalty_weights": [0, 1, 1]}
+    rest = np.delete(X, 7, axis=0), np.delete(y, 7)
+    expected = tw.lam_max(tw.logistic_l1, *rest, **options)
+    assert tw.lam_max(tw.logistic_l1, X, y, **options) == pytest.approx(expected, rel=1e-4)
+    path = tw.logistic_l1_path(X, y, n_lams=3, **options)
+    assert_allclose(path.coef, tw.logistic_l1_path(*rest, n_lams=3, **options).coef, atol=1e-3)
+
+
 def test_a_path(rng):
     X, y = table(rng)
     X[7, 0], y[7], lams = 3.4e38, 1, [100.0, 10.0, 1.0]

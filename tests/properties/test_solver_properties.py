@@ -32,7 +32,7 @@ def judged(recipe, case, fit, controls, tally):
     Verdict(case).check(fit, controls.get("tol"))
     hard, outcome = recipe.hard, "converged" if fit.converged else "unproven"
     if case.solver in LOGISTIC and not hard and separable(recipe, case):
-        assert not fit.converged
+        assert not fit.converged or Verdict(case).dependent
     if not fit.converged:
         if "max_iter" in controls:
             outcome = "stopped by max_iter"

@@ -87,7 +87,7 @@ class Verdict:
         Z = (roots * Z / np.where(sizes > 0, sizes, 1)).astype(float)[:, Z.any(axis=0)]
         values = np.linalg.svd(Z, compute_uv=False) if Z.size else np.zeros(0)
         near = values < (self.eps + 100 * EPS) * np.sqrt(Z.shape[1])
-        return bool((near & (values > EPS / 100)).any()) or Z.shape[0] <= Z.shape[1]
+        return bool((near & (values > EPS / 100)).any())
 
     def as_read(self, fit):
         """The case with X moved, within its rounding, to where the fit's dual point is feasible."""

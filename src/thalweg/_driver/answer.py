@@ -20,7 +20,7 @@ from .._inputs import Data
 from .._methods import dependence
 from .._methods.progress import Progress
 from .._methods.rounding import INNER_SHARE
-from .._typing import Array, Floats, Indices
+from .._typing import Array, Floats, Indices, Mask
 from .idle_rows import build_problem, restored
 from .monitor import DEFAULT_MAX_ITER
 from .units import Units
@@ -97,11 +97,7 @@ def conclude(
         return first._replace(point=point, step=step, proved=False)
     if (ended or first.step.converged) and len(held := _redundant_columns(first, data, tol)):
         second = solve_quietly(build, replace(data, held=held), lam)
-        assert model is not None
-        chance = dependence.chance_share(model.units.survey.design, len(held))
-        by_chance = first.step.objective >= (1 - chance) * second.step.objective
-        if second.step.converged and (by_chance or second.step.objective <= second.point.floor):
-            answer = second
+        answer = second if _is_better_reading(first, second, len(held), tol) else first
     return _with_enough_digits(answer, data, tol) if data.X.single else answer
 
 
@@ -132,11 +128,36 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
         and dependence.cancelling(design, single, W, model.y_norm)[0]
     ):
         return none
-    # A penalty that shows in the objective has its own say in how dependent columns share a fit.
-    free = model.penalty(model.y_norm / design.norms) <= tol * point.objective
+    free = _free_columns(model, tol * point.objective)
     if not free.any() or len(model.units.masked_columns(single)):
         return none
     return dependence.Dependence(design, single, W, free).redundant(W[0], model.positive)
+
+
+def _is_better_reading(first: Answer, second: Answer, dropped: int, tol: float) -> bool:
+    """Whether holding columns has given up nothing but their rounding, and to some purpose."""
+    model, objective = first.point.model, second.step.objective
+    assert model is not None
+    assert model.penalty is not None
+    design = model.units.survey.design
+    before, after = (np.abs(answer.point.coef / model.units.coef) for answer in (first, second))
+    free, sizes = (
+        _free_columns(model, tol * first.point.objective),
+        dependence.uncentred_norms(design),
+    )
+    by_chance = first.step.objective >= (1 - dependence.chance_share(design, dropped)) * objective
+    return (
+        second.step.converged
+        and (by_chance or objective <= second.point.floor)
+        and model.penalty(after)[free].sum() <= INNER_SHARE * tol * objective
+        and not (first.step.converged and HOST.dot(after, sizes) > HOST.dot(before, sizes) / 2)
+    )
+
+
+def _free_columns(model: Model, negligible: float) -> Mask:
+    """A penalty that shows in the objective has its own say in how columns share a fit."""
+    assert model.penalty is not None
+    return model.penalty(model.y_norm / model.units.survey.design.norms) <= negligible
 
 
 def _with_enough_digits(answer: Answer, data: Data, tol: float) -> Answer:

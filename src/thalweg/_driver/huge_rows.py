@@ -168,7 +168,7 @@ class Rescue:
         )
         proved = (shared.sum(axis=1) <= 1).all() and (self._u is not None or not len(self._held))
         return Progress(
-            point.objective, point.gap, bool(proved and excess <= tol * point.objective)
+            point.objective, point.gap, bool(proved and excess <= tol * point.objective < math.inf)
         )
 
     def dual(self) -> Array | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -311,15 +312,23 @@ class ScaledLogistic:
         return f"{', then '.join(names)} ({self._X.name})"
 
     def lam_max(self) -> float:
-        self._fit_free()
-        if self._newton.separation is Separation.ALL_ROWS:
+        u = None if self._fit_free() else self._dual_around_huge_rows()
+        if u is None and self._newton.separation is Separation.ALL_ROWS:
             return 0.0
         # The bound on its rounding also lets this dual point prove the top of a path.
-        dual = self._at.dual = examine(self._design, self._at.labels, self._at.dual.u)
+        dual = examine(self._design, self._at.labels, self._at.dual.u if u is None else u)
+        self._at.dual, self._at.at_residual = dual, self._at.at_residual and u is None
         pull = np.abs(dual.correlation)
         real = (pull > dual.error) & ~self._free & ~self._empty
         tops = pull[real] * self._units.columns[real] / self._factors[real]
         return float(np.max(tops, initial=0.0)) * self._units.weight
+
+    def _dual_around_huge_rows(self) -> Array | None:
+        """That of the free columns alone, if huge entries have stalled their fit."""
+        huge = HugeRows.find(replace(self._data, held=np.flatnonzero(~self._free)), self._at)
+        rescue = huge and huge.solve(self._rebuild, 0.0, self._tol, np.zeros(len(self._free)))
+        u = None if rescue is None else rescue.dual()
+        return None if u is None else u / self._units.weight
 
     def plan(self, lams: Floats) -> None:
         """Each solve starts from the last ones, and needs no other preparation."""
@@ -333,17 +342,17 @@ class ScaledLogistic:
             self._at.start_from(np.where(movable, coef / self._units.coef, 0), penalty)
             self._has_init = True
 
-    def _fit_free(self) -> None:
-        """Fit the free columns alone, which shows whether they separate the classes.
+    def _fit_free(self) -> bool:
+        """Fit the free columns alone, and say whether that has converged.
 
-        It also keeps the others at exactly zero from lam_max up.
+        That shows whether they separate the classes. It also keeps the others at exactly zero from lam_max up.
         """
         if self._fitted_free or not HOST.any(self._free):
-            return
+            return True
         self._fitted_free = True
         alone = Penalty(np.where(self._free, 0, np.inf), np.zeros(len(self._free)), True)
-        for _ in self._newton.iterate(alone, min(self._tol, FREE_TOL)):
-            pass
+        *_, last = islice(self._newton.iterate(alone, min(self._tol, FREE_TOL)), HOPELESS_STEPS)
+        return last.converged
 
     def iterate(self, lam: float) -> Iterator[Progress]:
         self._penalty, at, unit = self._penalty_at(lam), self._at, self._units.weight

@@ -178,16 +178,20 @@ class LeastSquares(TargetProblem):
         return reduced
 
     def _lower_rank(self) -> tuple[Refinement | MatrixFree, Reduced, int] | None:
-        """The fit by a factorisation that stops at the rounding of X, if its rank is lower."""
+        """The fit by a factorisation that stops at the rounding of X, if its rank is lower.
+
+        It also takes over where Cholesky's method has failed.
+        """
         design, (n, p) = self._units.targets.design, self._X.shape
-        if self._root is None and not (
-            self._may_be_dependent() and _affordable(self._X, min(n, p) * p, QR_COPIES)
-        ):
+        failed = not HOST.all(self._standing.converged)
+        due = failed or self._may_be_dependent()
+        if self._root is None and not (due and _affordable(self._X, min(n, p) * p, QR_COPIES)):
             return None
         root = design.root().T if self._root is None else self._root
         rounding = dependence.column_rounding(design, self._X.single)
         inverse = PivotedQR(design, root, self._units.columns, rounding)
-        if (dropped := (self._solver.rank or 0) - inverse.rank) <= 0:
+        dropped = max((self._solver.rank or 0) - inverse.rank, 0)
+        if not (dropped or (failed and self._root is None)):
             return None
         solver = self._refinement(inverse)
         *_, standing = solver.iterate()
