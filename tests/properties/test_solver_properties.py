@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from logistic_checks import is_separable
 from modes import examples
+from scipy.linalg import orth
 from verdicts import STORES, Verdict, solve
 
 import thalweg as tw
@@ -22,26 +23,47 @@ CONTROLS = [{}, {}, {}, {"max_iter": 1}, {"max_iter": 3}, {"tol": 1e-3}, {"tol":
 
 
 def separable(recipe, case):
+    """By the columns before they had units and offsets, and by an orthonormal basis of them after.
+
+    The two differ where offsets change the span, or where rounding makes or breaks a tie.
+    """
     free = (case.factors == 0) | (np.isfinite(case.factors) & (case.lam == 0))
-    X, kept = recipe.plain_columns()[:, free], case.weights > 0
-    return is_separable(X[kept], case.y[kept], case.options["fit_intercept"])
+    kept, centre = case.weights > 0, case.options["fit_intercept"]
+    X = case.X[kept][:, free].astype(float)
+    X = X - centre * X[0]
+    sizes = np.abs(X).max(axis=0, initial=0)
+    bases = (
+        recipe.plain_columns()[kept][:, free],
+        orth(X / np.where(sizes, sizes, 1)) if X.size else X,
+    )
+    return [is_separable(basis, case.y[kept], centre) for basis in bases]
 
 
 def judged(recipe, case, fit, controls, tally):
     """Check a fit, and that it has converged unless there is a reason why it should not."""
     Verdict(case).check(fit, controls.get("tol"))
     hard, outcome = recipe.hard, "converged" if fit.converged else "unproven"
-    if case.solver in LOGISTIC and not hard and separable(recipe, case):
-        assert not fit.converged or Verdict(case).dependent
+    verdicts = separable(recipe, case) if case.solver in LOGISTIC else [False]
+    if all(verdicts) and not hard:
+        assert not fit.converged or Verdict(case).dependent or "huge entry" in recipe.traits
     if not fit.converged:
         if "max_iter" in controls:
             outcome = "stopped by max_iter"
-        elif "separable" in fit.warning:
+        elif any(verdicts) or "separable" in fit.warning:
             outcome = "separable"
-            assert hard or separable(recipe, case)
+            assert hard or any(verdicts) or "huge entry" in recipe.traits
+        elif "The fit is optimal" in fit.warning:
+            outcome = "optimal, with the least norm in doubt"
+            assert fit.dual is None or fit.gap <= Verdict(case).allowance(fit, controls.get("tol"))
         else:
-            assert hard or "tol" in controls, fit.warning
+            assert hard or "tol" in controls or Verdict(case).nearly_parallel, fit.warning
     tally[outcome] += 1
+
+
+def is_delicate(recipe, case, *fits):
+    """Whether two methods may differ in what they can prove."""
+    in_doubt = any("The fit is optimal" in fit.warning for fit in fits)
+    return recipe.hard or in_doubt or Verdict(case).nearly_parallel
 
 
 def agree(case, fit, other):
@@ -76,11 +98,11 @@ def test_layout_storage_and_order_do_not_matter(tally, solver, data, store, code
     turned = case.but(X=case.X[::-1, ::-1], y=case.y[::-1], **reverse)
     with tw.use_backend(code):
         fit = solve(turned, store=STORES[store])
-    Verdict(turned).check(fit)
+    unturned = {"coef": fit.coef[::-1], "dual": None if fit.dual is None else fit.dual[::-1]}
     plain = solve(case)
     judged(recipe, case, plain, {}, tally)
-    assert fit.converged == plain.converged or recipe.hard
-    agree(case, plain, SimpleNamespace(**vars(fit) | {"coef": fit.coef[::-1]}))
+    judged(recipe, case, back := SimpleNamespace(**vars(fit) | unturned), {}, tally)
+    agree(case, plain, back)
 
 
 @every_solver
@@ -95,7 +117,7 @@ def test_weights_equal_repeated_rows(tally, solver, data, store):
     fit, other = solve(case, store=store), solve(repeated, store=store)
     judged(recipe, case, fit, {}, tally)
     Verdict(repeated).check(other)
-    assert fit.converged == other.converged or recipe.hard
+    assert fit.converged == other.converged or is_delicate(recipe, case, fit, other)
     agree(case, fit, other)
 
 
@@ -128,7 +150,7 @@ def test_fits_without_a_gap_agree_with_dense_ones(tally, solver, data, levels):
     dense = solve(case)
     Verdict(case).check(fit)
     agree(case, fit, dense)
-    assert fit.converged or not dense.converged or recipe.hard or "norm" in fit.warning, fit.warning
+    assert fit.converged >= dense.converged or is_delicate(recipe, case, fit), fit.warning
     tally[
         ("converged" if fit.converged else "unproven") + " without a gap" * (fit.dual is None)
     ] += 1

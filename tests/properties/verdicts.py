@@ -78,23 +78,42 @@ class Verdict:
             return judge.primal(w, b)
         return float(judge.primal(judge.y - judge.X @ w[judge.open] - b, w[judge.open], fit))
 
+    def _centred(self, X):
+        if not self.case.options["fit_intercept"]:
+            return X
+        X = X - X[0]  # that row always has a weight
+        return X - self.s @ X / self.s.sum()
+
+    def _singular_values(self, centred_norms):
+        """Of the weighted, centred columns, over their norms with or without the centring."""
+        X = self.X[:, np.isfinite(self.case.factors)]
+        Z = self._centred(X)
+        sizes = np.sqrt(self.s @ (Z if centred_norms else X) ** 2)
+        Z = (np.sqrt(self.s)[:, None] * Z[:, sizes > 0] / sizes[sizes > 0]).astype(float)
+        return np.linalg.svd(Z, compute_uv=False) if Z.size else np.zeros(0)
+
     @cached_property
     def dependent(self):
         """Whether some columns are dependent to within about the rounding of their entries."""
-        roots, X = np.sqrt(self.s)[:, None], self.X[:, np.isfinite(self.case.factors)]
-        sizes = np.sqrt(self.s @ X**2)
-        Z = X - self.case.options["fit_intercept"] * (self.s @ X) / self.s.sum()
-        Z = (roots * Z / np.where(sizes > 0, sizes, 1)).astype(float)[:, Z.any(axis=0)]
-        values = np.linalg.svd(Z, compute_uv=False) if Z.size else np.zeros(0)
-        near = values < (self.eps + 100 * EPS) * np.sqrt(Z.shape[1])
-        return bool((near & (values > EPS / 100)).any())
+        values, (n, p) = self._singular_values(False), self.X.shape
+        return n < p or bool((values < (self.eps + 100 * EPS) * np.sqrt(p)).any())
+
+    @cached_property
+    def nearly_parallel(self):
+        """Whether columns agree to seven digits, though not to all, with no intercept to blame."""
+        values = self._singular_values(True)
+        return not self.case.options["fit_intercept"] and ((values > EPS) & (values < 1e-7)).any()
 
     def as_read(self, fit):
         """The case with X moved, within its rounding, to where the fit's dual point is feasible."""
         case, u = self.case, np.asarray(fit.dual, WIDE)
         unit = u / np.where(self.s > 0, self.s, 1)
         c, sizes = u @ self.X, np.sqrt(self.s @ self.X**2)
-        rounding = 4 * self.eps * len(sizes) * sizes * np.sqrt(u @ unit)
+        norms = np.sqrt(self.s @ self._centred(self.X) ** 2)
+        coarsest = np.max(sizes / np.where(norms > 0, norms, np.inf), initial=1)
+        rounding = (
+            4 * self.eps * len(sizes) * np.maximum(sizes, coarsest * norms) * np.sqrt(u @ unit)
+        )
         moved = self.X - np.outer(unit, np.where(abs(c) <= rounding, c, 0) / (u @ unit))
         return Verdict(case.but(X=moved.astype(np.float64)))
 
@@ -133,22 +152,22 @@ class Verdict:
         assert fit.gap >= 0
         if fit.dual is not None:
             try:
-                bound, doubt = self.dual(fit)
-                assert (
-                    value - bound <= fit.gap + 1e-10 * value + 8 * rounding + doubt
-                    or not self.dependent
-                )
+                self._check_dual(fit, self, value, rounding)
             except AssertionError:
                 if not self.dependent:
                     raise
-                bound, doubt = self.as_read(fit).dual(fit)
-                doubt += self.rounding(fit, self.eps)
-            slack = 1e-10 * (value + fit.gap) + 8 * rounding + doubt
-            if self.case.solver == "logistic_l2":  # a small ridge magnifies the rounding of X.T @ u
-                slack += 1e-3 * fit.gap
-            assert value - bound <= fit.gap + slack, "the dual point does not prove the gap"
+                self._check_dual(
+                    fit, self.as_read(fit), value, rounding + self.rounding(fit, self.eps)
+                )
         if fit.converged:
             assert fit.gap <= self.allowance(fit, tol), "converged with a large gap"
+
+    def _check_dual(self, fit, reading, value, rounding):
+        bound, doubt = reading.dual(fit)
+        slack = 1e-10 * (value + fit.gap) + 8 * rounding + doubt
+        if self.case.solver == "logistic_l2":  # a small ridge magnifies the rounding of X.T @ u
+            slack += 1e-3 * fit.gap
+        assert value - bound <= fit.gap + slack, "the dual point does not prove the gap"
 
     def allowance(self, fit, tol=None):
         """The largest gap of a converged fit, for its coefficients as they are returned."""

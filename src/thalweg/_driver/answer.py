@@ -129,7 +129,9 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     ):
         return none
     free = _free_columns(model, tol * point.objective)
-    if not free.any() or len(model.units.masked_columns(single)):
+    # With more such columns than rows, a stall has other causes.
+    most = len(free) if answer.step.converged else data.X.shape[0]
+    if not 0 < np.count_nonzero(free) <= most or len(model.units.masked_columns(single)):
         return none
     return dependence.Dependence(design, single, W, free).redundant(W[0], model.positive)
 

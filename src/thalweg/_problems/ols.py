@@ -174,6 +174,8 @@ class LeastSquares(TargetProblem):
         solver, reduced, dropped = found
         if not self._loses_only_rounding(reduced, dropped, np.arange(len(reduced.W))).all():
             return None
+        # No null vector is known better than the rounding of X, so that alone raises no doubt.
+        solver.norm_in_doubt &= self._solver.norm_in_doubt
         self._solver = solver
         return reduced
 

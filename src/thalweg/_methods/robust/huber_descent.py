@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._backends import memory
 from ..._typing import Floats
-from ..costs import BYTES_PER_GRAM_ENTRY, gram_fits
+from ..costs import BYTES_PER_GRAM_ENTRY, GRAM_BYTES, gram_fits
 from ..progress import Progress
 from ..rounding import EPS
 from .huber_gap import Bracket, Estimate
@@ -14,6 +14,7 @@ from .huber_newton import HuberNewton, start_on_sample
 from .huber_sweeps import DualSweeps
 from .interior_point import InteriorPoint
 from .newton_system import ColumnSystem, Method, RowSystem
+from .orthogonal_basis import OrthogonalBasis
 from .smoothed_loss import ZERO_EPS, SmoothedLoss
 
 # With fewer rows than this for each column, a step of Newton's method changes too many inliers.
@@ -122,6 +123,20 @@ class HuberDescent:
             if loss.limit > 1:
                 yield self._newton("QR")
             yield self._interior(ColumnSystem(loss.design, "QR"))
+            if 0 < 8 * n * p <= GRAM_BYTES:
+                yield self._interior_in_orthogonal_basis()
+
+    def _interior_in_orthogonal_basis(self) -> Iterator[Report]:
+        loss, bracket, self.method = self.loss, self.bracket, "interior point, orthogonal basis"
+        basis, typical = OrthogonalBasis(loss, self._ridge), loss.typical_residual()
+        system = ColumnSystem(basis.loss.design, "QR")
+        method = InteriorPoint(
+            basis.loss, system, basis.ridge, scaled=loss.limit > 1, refinements=REFINEMENTS["QR"]
+        )
+        while len(basis.ridge) and method.step():
+            loss.move_to(*basis.original(basis.loss.coef, basis.loss.intercept))
+            bracket.offer_dual(loss.space.asarray(method.dual), bracket.offer_primal(method.scale))
+            yield Report(method.gap(), typical)
 
     def _newton(self, method: Method) -> Iterator[Report]:
         loss, xp, short = self.loss, self.loss.space.xp, 0
