@@ -154,15 +154,17 @@ def tensor(request):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ALL)
-def test_torch_reaches_the_kernels(tensor, rng, name, dtype, reduction):
+@pytest.mark.parametrize("rows", [3, 1800])
+def test_torch_reaches_the_kernels(tensor, rng, rows, name, dtype, reduction):
     torch, saved = pytest.importorskip("torch"), []
-    arrays = [*sample(name, rng, (3, 40), dtype), np.array([1, 0, 2], dtype)]
+    arrays = [*sample(name, rng, (rows, 40), dtype), np.resize([1, 0, 2], rows).astype(dtype)]
     with tw.use_backend("array_api"):
         expected = twin(name)(*arrays, reduction=reduction)
     tensors = [tensor(array, requires_grad=i == 1) for i, array in enumerate(arrays)]
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         value = loss(name)(*tensors, reduction=reduction)
-    assert sum(t.nbytes for t in saved) <= sum(array.nbytes for array in arrays)
+    gradient = arrays[1].nbytes if rows == 3 else 0
+    assert sum(t.nbytes for t in saved) == sum(array.nbytes for array in arrays) + gradient
     upstream = np.asarray(rng.uniform(1, 2, value.shape), dtype)
     value.backward(tensor(upstream))
     assert_close(value.numpy(force=True), expected[0], dtype)

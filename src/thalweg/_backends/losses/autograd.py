@@ -16,6 +16,9 @@ from ..space import HOST
 from . import compiled, cuda, generic
 from .arguments import Call
 
+# A gradient of up to this many entries is saved too, since a second call would cost more than it.
+MAX_SAVED_GRADIENT = 2**16
+
 
 def serves(call: Call, grad: bool) -> bool:
     """Whether the kernels can stand for the formula."""
@@ -44,24 +47,28 @@ def evaluate(call: Call, grad: bool) -> tuple[Array, Array | None]:
 
 
 class _Loss(torch.autograd.Function):
-    """It saves only its inputs. A kernel finds the gradient about as fast as it could be read."""
+    """It saves its inputs. A kernel finds a large gradient about as fast as it could be read."""
 
     @staticmethod
     def forward(context: Any, call: Call, w: Array | None, *arrays: Array) -> Array:
+        small = arrays[1].numel() <= MAX_SAVED_GRADIENT
+        value, gradient = _by_kernels(call._replace(arrays=list(arrays), w=w), small)
         context.call = call
-        context.save_for_backward(w, *arrays)
-        return _by_kernels(call._replace(arrays=list(arrays), w=w), False)[0]
+        context.save_for_backward(gradient, w, *arrays)
+        return value
 
     @staticmethod
     def backward(context: Any, upstream: Array) -> tuple[Array | None, ...]:
-        w, *arrays = context.saved_tensors
+        gradient, w, *arrays = context.saved_tensors
         call, p = context.call._replace(arrays=arrays, w=w), arrays[1]
         if torch.is_grad_enabled():  # the gradient is to be differentiated in its turn
             value = generic.evaluate(call, False)[0]
             (gradient,) = torch.autograd.grad(value, p, upstream, create_graph=True)
         else:
-            summed = call._replace(reduction="sum") if call.reduction == "none" else call
-            gradient = _by_kernels(summed, True)[1].reshape(p.shape) * upstream
+            if gradient is None:
+                summed = call._replace(reduction="sum") if call.reduction == "none" else call
+                gradient = _by_kernels(summed, True)[1]
+            gradient = gradient.reshape(p.shape) * upstream
         return None, None, None, gradient, *[None] * (len(arrays) - 2)
 
 
