@@ -23,7 +23,9 @@ from .._methods.rounding import INNER_SHARE
 from .._typing import Array, Floats, Indices, Mask
 from .idle_rows import build_problem, restored
 from .monitor import DEFAULT_MAX_ITER
-from .units import Units
+from .units import NONE, Units
+
+NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
 
 NEEDS_FLOAT64 = (
     "Rounding the coefficients to float32 costs more than tol, and X's library has no float64 "
@@ -51,7 +53,7 @@ class Point(NamedTuple):
     intercept: Any
     objective: Any
     gap: Any
-    fields: Mapping[str, Any] = MappingProxyType({})  #: more of `Fit`, such as `scale`
+    fields: Mapping[str, Any] = NO_FIELDS  #: more of `Fit`, such as `scale`
     floor: Any = 0.0  #: an objective under this is an exact fit, as far as float32 can tell
     model: Model | None = None
 
@@ -119,21 +121,21 @@ def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> A
 
 
 def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
-    point, model, single, none = answer.point, answer.point.model, data.X.single, np.empty(0, int)
+    point, model, single = answer.point, answer.point.model, data.X.single
     if model is None or model.penalty is None:
-        return none
-    design, W = model.units.survey.design, (point.coef / model.units.coef)[None, :]
-    if answer.step.converged and not (
-        dependence.long_terms(design, W, model.y_norm)[0]
-        and dependence.cancelling(design, single, W, model.y_norm)[0]
+        return NONE
+    w, design = point.coef / model.units.coef, model.units.survey.design
+    if answer.step.converged and (
+        model.units.is_modest(w, model.y_norm)
+        or not dependence.may_fit_rounding(design, single, w[None, :], model.y_norm)[0]
     ):
-        return none
+        return NONE
     free = _free_columns(model, tol * point.objective)
     # With more such columns than rows, a stall has other causes.
     most = len(free) if answer.step.converged else data.X.shape[0]
     if not 0 < np.count_nonzero(free) <= most or len(model.units.masked_columns(single)):
-        return none
-    return dependence.Dependence(design, single, W, free).redundant(W[0], model.positive)
+        return NONE
+    return dependence.Dependence(design, single, w[None, :], free).redundant(w, model.positive)
 
 
 def _is_better_reading(first: Answer, second: Answer, dropped: int, tol: float) -> bool:
@@ -164,10 +166,8 @@ def _free_columns(model: Model, negligible: float) -> Mask:
 
 def _with_enough_digits(answer: Answer, data: Data, tol: float) -> Answer:
     narrow = answer.point
-    enough = np.atleast_1d(
-        (narrow.gap <= tol * narrow.objective) | (narrow.objective <= narrow.floor)
-    )
-    if HOST.all(enough):
+    enough = (narrow.gap <= tol * narrow.objective) | (narrow.objective <= narrow.floor)
+    if HOST.all(enough) if isinstance(enough, np.ndarray) else enough:
         return answer
     wide = answer.problem.point(wide=True)
     cheap = narrow.objective <= (1 + INNER_SHARE * tol) * wide.objective

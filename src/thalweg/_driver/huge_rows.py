@@ -17,7 +17,6 @@ from typing import Self
 import numpy as np
 
 from .._backends.labels import Labels
-from .._backends.space import HOST
 from .._inputs import Data
 from .._methods.design import MAX_OFFSET, Design
 from .._methods.logistic.dual import faded_columns
@@ -26,6 +25,7 @@ from .._methods.progress import Progress
 from .._methods.rounding import EPS, power_of_two
 from .._typing import Array, Floats, Indices
 from .answer import Answer, Point, Problem, solve_quietly
+from .units import Units
 
 # A row is fitted perfectly if its residual is under this share of the mean one.
 PERFECT = 1e-4
@@ -38,17 +38,16 @@ MARGIN = -math.log(EPS)
 MAX_ROUNDS, MAX_ENTRIES = 8, 2**24
 
 
-def undo_needless_shifts(design: Design, units: Floats) -> None:
+def undo_needless_shifts(units: Units) -> None:
     """A shift by a fill value would round away the rest of its column, which may be what counts.
 
     So a huge shift is kept only if it is an offset, and dwarfs the column's deviation.
     """
-    shift = design.matrix.shift
-    if design.mean is None or not HOST.any(huge := np.abs(shift) * units > HUGE):
+    design, shift = units.survey.design, units.survey.design.matrix.shift
+    if design.mean is None or (units.size < HUGE and units.survey.units is None):
         return
-    needless = huge & (
-        np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
-    )
+    near_zero = np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
+    needless = near_zero & (np.abs(shift) * units.columns > HUGE)
     if needless.any():
         design.matrix = design.matrix.shifted(np.where(needless, -shift, 0), design.weights)
         design.mean = design.mean + np.where(needless, shift, 0)
@@ -93,10 +92,7 @@ class HugeRows:
         self, build: Callable[[Data], Problem], lam: float, tol: float, l1: Floats
     ) -> "Rescue | None":
         """The optimum on all rows, if it can be proved. `l1` is the caller's L1 penalty."""
-        data, xp = self.data, self.data.X.space.xp
-        weights = xp.where(
-            self.mask, 0.0, xp.ones_like(data.y) if data.weights is None else data.weights
-        )
+        data, xp, weights = self.data, self.data.X.space.xp, self._other_weights()
         if not (xp.any(weights * data.y > 0) and xp.any(weights * data.y < 0)):
             return None
         huge = np.abs(self.A[:, self.columns]) > self.limits
@@ -118,6 +114,17 @@ class HugeRows:
                 held = np.union1d(held, new)
         return None
 
+    def residual(self, point: Point) -> Array:
+        """Of the other rows, which stands in for the dual point of a fit that has no gap."""
+        X, xp = self.data.X, self.data.X.space.xp
+        labels = Labels(self.data.y, self._other_weights(), X.space)
+        z = labels.counted(X.matvec(point.coef.astype(np.float64))) + point.intercept
+        return labels.evaluate(z, xp.zeros_like(z), 0.0).residual
+
+    def _other_weights(self) -> Array:
+        y, weights, xp = self.data.y, self.data.weights, self.data.X.space.xp
+        return xp.where(self.mask, 0.0, xp.ones_like(y) if weights is None else weights)
+
     def margins(self, point: Point) -> Floats:
         """Less their rounding. Each row is scaled first, so that no sum overflows."""
         sizes = power_of_two(np.abs(self.A).max(axis=1))
@@ -134,8 +141,9 @@ class Rescue:
         self._u = rest.dual(huge.data)
         self._tiny, self._multipliers = np.zeros(len(held)), np.zeros(len(huge.rows))
         self._correlation = np.zeros(len(held))
-        if len(held) and self._u is not None:
-            self._correlation = huge.data.X.take(held).rmatvec(self._u)
+        if len(held):
+            u = huge.residual(rest.point) if self._u is None else self._u
+            self._correlation = huge.data.X.take(held).rmatvec(u)
         margins, released = huge.margins(rest.point), []
         for k, j in enumerate(held):
             a = huge.A[:, j]
@@ -166,7 +174,7 @@ class Rescue:
         shared = (
             np.abs(self._huge.A[self._multipliers > 0][:, self._huge.columns]) > self._huge.limits
         )
-        proved = (shared.sum(axis=1) <= 1).all() and (self._u is not None or not len(self._held))
+        proved = (shared.sum(axis=1) <= 1).all()
         return Progress(
             point.objective, point.gap, bool(proved and excess <= tol * point.objective < math.inf)
         )

@@ -44,10 +44,14 @@ def solve_path(
         if lams is None:
             top = problem.lam_max()
             grid = top * grid if top else np.zeros(1)
+
+        def rebuild(data: Data) -> Problem:
+            return build(data, tol, 1)
+
         problem.plan(grid)
         problem.start(call.start(data), float(grid.max()))
         for k in np.argsort(-grid, kind="stable").tolist():
-            series.add(problem, None, lambda data: build(data, tol, 1), float(grid[k]), grid, k)
+            series.add(problem, None, rebuild, float(grid[k]), grid, k)
             if monitor.interrupted:
                 break
         return series.result(grid)

@@ -16,6 +16,7 @@ from .._methods.rounding import EXACT_FLOAT32
 from .._typing import Array, Floats, Indices, Mask
 from .answer import Model, Point
 from .target_units import TargetUnits
+from .units import NONE
 
 
 class Solution(Protocol):
@@ -95,6 +96,7 @@ class TargetProblem(ABC):
         floor = units.unscaled(EXACT_FLOAT32**2 / 2 * targets.squares) if self._X.single else 0.0
         fields, model = self._fields(), Model(units.units)
         if self._lone:
+            floor = floor.item() if isinstance(floor, np.ndarray) else floor
             return Point(coef[0], intercept[0], objective.item(), gap.item(), fields, floor, model)
         return Point(coef.T, intercept, objective, gap, fields, floor, model)
 
@@ -104,9 +106,9 @@ class TargetProblem(ABC):
     def _suspects(self) -> Indices:
         """The targets whose solves may have fitted the rounding of X, or have stalled on it."""
         targets, W, converged = self._units.targets, self._solution.W, self._standing.converged
-        wild = dependence.long_terms(targets.design, W, targets.norms)
-        if HOST.any(wild):
-            wild &= dependence.cancelling(targets.design, self._X.single, W, targets.norms)
+        if len(W) == 1 and converged[0] and self._units.units.is_modest(W[0], targets.norms[0]):
+            return NONE
+        wild = dependence.may_fit_rounding(targets.design, self._X.single, W, targets.norms)
         return (wild | ~converged).nonzero()[0]
 
     def _loses_only_rounding(self, reduced: Reduced, dropped: int, which: Indices) -> Mask:

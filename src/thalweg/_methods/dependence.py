@@ -50,25 +50,26 @@ def uncentred_norms(design: Design) -> Floats:
     return np.hypot(design.norms, math.sqrt(design.total) * (design.matrix.shift + design.mean))
 
 
+def uncentred_size(design: Design) -> float:
+    """A bound on the norm of `uncentred_norms`."""
+    reach, shift = design.reach, design.matrix.shift
+    return math.sqrt(HOST.dot(reach, reach)) + math.sqrt(design.total * HOST.dot(shift, shift))
+
+
 def column_rounding(design: Design, single: bool) -> Floats:
     """ρ, plus the error of a factorisation in float64."""
     eps = EPS_FLOAT32 if single else EPS
     return eps * uncentred_norms(design) + rank_cutoff(design) * design.norms
 
 
-def long_terms(design: Design, W: Floats, y_norms: Floats | float) -> Mask:
-    """For each row of W, whether it may have fitted rounding. A quick first test."""
-    sizes = design.reach
-    if design.mean is not None:
-        sizes = sizes + math.sqrt(design.total) * np.abs(design.matrix.shift)
-    return HOST.dots(np.abs(W), sizes) > LONG_TERMS * y_norms
-
-
-def cancelling(design: Design, single: bool, W: Floats, y_norms: Floats | float) -> Mask:
-    """For each row of W, whether a term cancels against other columns or against the intercept."""
+def may_fit_rounding(design: Design, single: bool, W: Floats, y_norms: Floats | float) -> Mask:
+    """For each row of W, whether long terms cancel, against one another or the intercept."""
+    long = HOST.dots(np.abs(W), uncentred_norms(design)) > LONG_TERMS * y_norms
+    if not HOST.any(long):
+        return long
     constant = design.norms <= column_rounding(design, single)
-    longest = np.max(np.abs(W) * design.norms, axis=1, initial=0)
-    return (longest > CANCELLING_TERM * y_norms) | W[:, constant].any(axis=1)
+    longest = np.max(np.abs(W) * design.norms, axis=1)
+    return long & ((longest > CANCELLING_TERM * y_norms) | W[:, constant].any(axis=1))
 
 
 def chance_share(design: Design, dropped: int) -> float:

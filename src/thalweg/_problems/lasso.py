@@ -12,7 +12,7 @@ import numpy as np
 from .. import _inputs
 from .._backends.matrices import Matrix, weighted
 from .._backends.space import HOST
-from .._driver.answer import Model
+from .._driver.answer import NO_FIELDS, Model
 from .._driver.convex import Call, Point, solve
 from .._driver.monitor import Callback
 from .._driver.series import solve_lam_max, solve_path
@@ -219,6 +219,7 @@ class ScaledLasso:
         survey = self._units.survey
         self._design, cosine = survey.design, finest_cosine(survey.design, tol)
         self._descent = LassoDescent(survey, positive, tol, solves, cosine)
+        self._is_narrow = gram_fits(len(factors), data.X.nbytes)
         survey.gram = None  # the working set has its own copy
         self._factors, self._free = factors / self._units.columns, factors == 0
         self._held = (np.isinf(factors) | (self._design.norms == 0)).nonzero()[0]
@@ -270,10 +271,9 @@ class ScaledLasso:
 
     def _is_large_least_squares(self, penalty: Floats) -> bool:
         """Whether no column has a penalty or a bound, and they are too many for a Gram matrix."""
-        size = self._data.X.nbytes
-        if self._positive or gram_fits(len(penalty), size):
+        if self._is_narrow or self._positive:
             return False
-        free = penalty == 0
+        free, size = penalty == 0, self._data.X.nbytes
         return HOST.all(free | (penalty == np.inf)) and not gram_fits(int(free.sum()), size)
 
     def _least_squares(self, penalty: Floats) -> Iterator[Certificate]:
@@ -312,7 +312,7 @@ class ScaledLasso:
         floor = self._unscaled((EXACT_FLOAT32 * descent.y_norm) ** 2 / 2)
         model = Model(self._units, descent.y_norm, self._penalties, self._positive)
         objective, gap = self._unscaled(objective), self._unscaled(gap)
-        return Point(coef, intercept, objective, gap, floor=floor, model=model)
+        return Point(coef, intercept, objective, gap, NO_FIELDS, floor, model)
 
     def _penalties(self, w: Floats) -> Floats:
         return self._unscaled(self._penalty * w)

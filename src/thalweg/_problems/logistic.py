@@ -285,7 +285,7 @@ class ScaledLogistic:
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
         self._units = Units(data, centre=fit_intercept, with_gram=False)
         self._data, self._rescue = data, None
-        undo_needless_shifts(self._units.survey.design, self._units.columns)
+        undo_needless_shifts(self._units)
         self._rebuild = partial(
             type(self),
             tol=INNER_SHARE * tol,

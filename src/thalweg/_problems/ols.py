@@ -204,6 +204,8 @@ class LeastSquares(TargetProblem):
         design, eps = self._units.targets.design, EPS_FLOAT32 if self._X.single else EPS
         # A unit combination of p columns has terms that sum to at most sqrt(p).
         share = eps * self._condition * math.sqrt(len(design.norms))
+        if HOST.all(design.norms > share * self._units.units.size):
+            return False
         near = share * dependence.uncentred_norms(design) > design.norms
         return HOST.any(near) and HOST.any(design.norms[near])
 
