@@ -1,4 +1,4 @@
-"""Unpenalised fits by every solver, and their optima on well-conditioned columns of the same span."""
+"""Unpenalised fits by every solver, and their optima from an orthogonal basis of the columns."""
 
 import numpy as np
 import scipy.sparse as sp

@@ -19,7 +19,7 @@ import numpy as np
 from .._backends.labels import Labels
 from .._inputs import Data
 from .._methods.design import MAX_OFFSET, Design
-from .._methods.logistic.dual import faded_columns
+from .._methods.logistic.dual import ROUNDING, faded_columns
 from .._methods.logistic.position import Position
 from .._methods.progress import Progress
 from .._methods.rounding import EPS, power_of_two
@@ -28,7 +28,7 @@ from .answer import Answer, Point, Problem, solve_quietly
 from .units import Units
 
 # A row is fitted perfectly if its residual is under this share of the mean one.
-PERFECT = 1e-4
+PERFECT = 1e-2
 # An entry is huge if it exceeds all those of the other rows by this factor. Newton's method copes
 # with ten thousand times more.
 HUGE = 1e6
@@ -141,9 +141,11 @@ class Rescue:
         self._u = rest.dual(huge.data)
         self._tiny, self._multipliers = np.zeros(len(held)), np.zeros(len(huge.rows))
         self._correlation = np.zeros(len(held))
+        rounding = np.zeros(len(huge.columns))
         if len(held):
             u = huge.residual(rest.point) if self._u is None else self._u
             self._correlation = huge.data.X.take(held).rmatvec(u)
+            rounding += ROUNDING * huge.limits / HUGE * huge.data.X.space.sum(abs(u))
         margins, released = huge.margins(rest.point), []
         for k, j in enumerate(held):
             a = huge.A[:, j]
@@ -153,7 +155,7 @@ class Rescue:
             # The multiplier of the constraint, which makes the column's correlation zero.
             if (multiplier := -self._correlation[k] / a[i]) >= 0:
                 self._multipliers[i] += multiplier
-            elif not abs(self._correlation[k]) <= l1[j]:
+            elif not abs(self._correlation[k]) <= l1[j] + rounding[huge.columns == j].item():
                 released.append(j)
         self.released = np.array(released, np.intp)  #: the columns that ought not to be held
 

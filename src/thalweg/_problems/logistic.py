@@ -326,7 +326,8 @@ class ScaledLogistic:
     def _dual_around_huge_rows(self) -> Array | None:
         """That of the free columns alone, if huge entries have stalled their fit."""
         huge = HugeRows.find(replace(self._data, held=np.flatnonzero(~self._free)), self._at)
-        rescue = huge and huge.solve(self._rebuild, 0.0, self._tol, np.zeros(len(self._free)))
+        l1 = np.zeros(len(self._free))
+        rescue = None if huge is None else huge.solve(self._rebuild, 0.0, self._tol, l1)
         u = None if rescue is None else rescue.dual()
         return None if u is None else u / self._units.weight
 
@@ -345,7 +346,8 @@ class ScaledLogistic:
     def _fit_free(self) -> bool:
         """Fit the free columns alone, and say whether that has converged.
 
-        That shows whether they separate the classes. It also keeps the others at exactly zero from lam_max up.
+        That shows whether they separate the classes. It also keeps the others at exactly zero from
+        lam_max up.
         """
         if self._fitted_free or not HOST.any(self._free):
             return True

@@ -135,7 +135,9 @@ class NonNegative(TargetProblem):
     def _reduced(self) -> Reduced | None:
         """Each target that has fitted rounding is solved again, without its redundant columns."""
         state, whole = self._state, None
-        if not len(suspects := self._suspects()):
+        suspects = self._suspects()
+        # Only an optimum shows which columns can go.
+        if not (len(suspects) and len(suspects := suspects[state.standing.converged[suspects]])):
             return None
         W = state.W[suspects]
         search = Dependence(state.design, self._X.single, W, W.any(axis=0))

@@ -30,8 +30,8 @@ LEAST_CURVATURE = 1e-4
 MAX_MOVE = 0.5
 # Newton's method takes about six steps from zero, and a few more for each overshoot.
 MAX_STEPS = 50
-# Steps that gain nothing but move some z far. So many mean that it would go on for ever.
-MAX_DRIFTS = 8
+# Steps that gain nothing but move some z far. So many take a row's loss down by over 1e10.
+MAX_DRIFTS = 24
 
 
 def exact_steps(at: Position, matrix: Matrix, columns: Indices, tol: float) -> Iterator[bool]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -40,6 +41,8 @@ MAX_DRIFTS = 200
 MIN_STALL, MAX_STALL = 1e-12, 1e-6
 # Without a gap, the objective is taken to be within this many times the last gain of its infimum.
 GAINS_LEFT = 100
+# Without a gap, exact steps take over after this many. Well-conditioned fits need under half.
+MAX_ROUGH_STEPS = 30
 # A solve that fails on fewer entries than this tests all of its rows for separation.
 WHOLE_TEST_ENTRIES = 1e6
 # Empty columns are left out if they are this share of all. Fewer are not worth a copy of the rest.
@@ -97,7 +100,7 @@ class LogisticNewton:
         self._prepare(penalty)
         stall = min(max(tol, MIN_STALL), MAX_STALL)
         progress = _Progress(current.gap, current.objective, stall, easy=not self._watched)
-        while True:
+        for steps in count(1):
             level *= self._fall(progress) if level > 1 else 1
             stage = penalty._replace(l1=level * penalty.l1) if level > 1 else penalty
             start = at.certify(stage, tol) if level > 1 else current
@@ -118,7 +121,7 @@ class LogisticNewton:
                 stuck = level <= 1 and move.gain <= 0  # then the same columns would be chosen again
                 self._review(progress, current, move, settled=stuck or not (aim.rough or grew))
             flat = unproved and current.violation <= tol * math.sqrt(at.rows.loss)
-            if unproved and (flat or progress.exhausted):
+            if unproved and (flat or progress.exhausted or steps == MAX_ROUGH_STEPS):
                 yield from self._finish_without_gap(penalty, tol, progress, current)
                 return
             if unpenalised:

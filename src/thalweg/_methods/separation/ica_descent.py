@@ -140,7 +140,7 @@ class IcaDescent:
     def _descend_by_skewness(
         self, point: Point[Scores], suspects: Indices, stage: Stage
     ) -> Iterator[Point[Scores]]:
-        """Start again where third moments lead. That must end lower, or with independent sources."""
+        """Start again where third moments lead, which must end lower or with unmixed sources."""
         product = _kernels.relative.product
         Z = product(self._whitener, self._signals.sample(ica_skew.SAMPLES))
         if not len(mixed := suspects[ica_skew.coskewed(product(point.W[suspects], Z))]):
