@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from logistic_checks import check_fit, is_separable, table
+from scipy.optimize import OptimizeResult
 
 import thalweg as tw
 from thalweg._methods.lasso import working_set
@@ -169,3 +170,10 @@ def test_the_linear_program_finds_the_one_row_that_blocks(rng):
     assert separability._has_rising_direction(A.copy())
     A[1001] = -1, -2, -3
     assert not separability._has_rising_direction(A)
+
+
+def test_a_failed_linear_program_decides_nothing(monkeypatch):
+    A = np.array([[1.0, -1.0], [-1.0, 2.0]])
+    assert separability._has_rising_direction(A) is True
+    monkeypatch.setattr("scipy.optimize.linprog", lambda *_, **__: OptimizeResult(success=False))
+    assert separability._has_rising_direction(A) is None

@@ -63,7 +63,9 @@ def judged(recipe, case, fit, controls, tally):
 def is_delicate(recipe, case, *fits):
     """Whether two methods may differ in what they can prove."""
     in_doubt = any("The fit is optimal" in fit.warning for fit in fits)
-    return recipe.hard or in_doubt or Verdict(case).nearly_parallel
+    # A huge entry in a redundant column separates its own row, by less than any gap can show.
+    one_row = "huge entry" in recipe.traits and any("separable" in fit.warning for fit in fits)
+    return recipe.hard or in_doubt or one_row or Verdict(case).nearly_parallel
 
 
 def agree(case, fit, other):

@@ -215,3 +215,22 @@ def test_sweeps_that_diverge_leave_no_false_bound(rng, monkeypatch):
     X, y = problem(rng, 20, 40, density=0.1)
     fit = solved(sp.csr_array(X), y, 1e5, epsilon=100, fit_intercept=True)
     assert not fit.method.startswith("coordinate")
+
+
+@pytest.mark.parametrize("weight", [1e8, 1e10])
+def test_anchor_rows_of_huge_weight(backend, rng, weight):
+    size = rng.lognormal(0, 0.5, (600, 1))
+    X = np.c_[size, size ** (1 / 3) * rng.normal(6, 0.05, (600, 3)), rng.integers(2, size=(600, 5))]
+    y, weights = 4000 * size[:, 0] ** 1.7 * rng.lognormal(0, 0.2, 600), np.ones(600)
+    weights[:5] = weight
+    arrays = backend.array(X), backend.array(y)
+    fit = tw.huber_l2(*arrays, 1e-4, sample_weight=backend.array(weights), fit_intercept=True)
+    HuberJudge(X, y, 1e-4, sample_weight=weights, fit_intercept=True).check(fit, backend.numpy)
+
+
+def test_large_offsets_without_an_intercept(backend, rng):
+    X, y = problem(rng, 70, 40)
+    X[:, ::2] += 1e9
+    fit = tw.huber_l2(backend.array(X), backend.array(y), 0.0, epsilon=1.0)
+    assert "orthogonal basis" in fit.method
+    HuberJudge(X, y, 0.0, epsilon=1.0).check(fit, backend.numpy)

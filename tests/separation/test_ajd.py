@@ -165,3 +165,12 @@ def test_stops_and_resumes(rng, orthogonal):
 def test_one_channel(orthogonal):
     result = tw.ajd([[[2]], [[6]]], orthogonal=orthogonal)
     assert result.unmixing[0, 0] == pytest.approx(1 if orthogonal else 0.5)
+
+
+@pytest.mark.parametrize("negative", [-0.1, -1.0, -3.0, -100.0])
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_indefinite_matrix_is_named_though_it_cancels_the_others(backend, count, negative):
+    C = np.tile(np.eye(3), (count, 1, 1))
+    C[-1, 1, 1] = negative
+    with pytest.raises(ValueError, match=rf"C\[{count - 1}\]"):
+        tw.ajd(backend.array(C))

@@ -216,3 +216,17 @@ def test_random_state_draws_the_start(rng, make):
     X, _ = mixture(rng)
     starts = [tw.ica(X, random_state=make(seed)).history.objective[0] for seed in (1, 1, 2)]
     assert starts[0] == starts[1] != starts[2]
+
+
+@pytest.mark.parametrize("orthogonal", [True, False])
+@pytest.mark.parametrize(("sources", "share"), [(2, 0.3), (4, 0.3), (8, 0.3), (4, 0.25)])
+def test_on_off_sources_are_unmixed(rng, sources, share, orthogonal):
+    for _ in range(6):
+        S, A = rng.random((sources, 10_000)) < share, rng.normal(size=(sources, sources))
+        assert tw.amari_distance(tw.ica(A @ S, orthogonal=orthogonal).unmixing, A) < 0.01
+
+
+def test_skewness_leads_out_of_a_false_minimum(backend, rng):
+    S = 1.0 * (rng.random((2, 10_000)) < 0.25)
+    result = tw.ica(backend.array(S), init=[[1, 1], [1, -1]])
+    assert tw.amari_distance(backend.numpy(result.unmixing), np.eye(2)) < 0.01

@@ -98,8 +98,9 @@ def conclude(
         point = first.point._replace(gap=first.point.objective + 0 * first.point.gap)
         return first._replace(point=point, step=step, proved=False)
     if (ended or first.step.converged) and len(held := _redundant_columns(first, data, tol)):
-        second = solve_quietly(build, replace(data, held=held), lam)
-        answer = second if _is_better_reading(first, second, len(held), tol) else first
+        both = held if data.held is None else np.union1d(data.held, held)
+        second = solve_quietly(build, replace(data, held=both), lam)
+        answer = second if _is_better_reading(first, second, held, data.X.single, tol) else first
     return _with_enough_digits(answer, data, tol) if data.X.single else answer
 
 
@@ -139,18 +140,24 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     return dependence.Dependence(design, single, w[None, :], free).redundant(w, model.positive)
 
 
-def _is_better_reading(first: Answer, second: Answer, dropped: int, tol: float) -> bool:
+def _is_better_reading(
+    first: Answer, second: Answer, held: Indices, single: bool, tol: float
+) -> bool:
     """Whether holding columns has given up nothing but their rounding, and to some purpose."""
     model, objective = first.point.model, second.step.objective
     assert model is not None
     assert model.penalty is not None
     design = model.units.survey.design
+    if model.positive:
+        u = second.problem.dual()
+        if u is None or not dependence.stay_at_zero(design, single, held, u[None, :])[0]:
+            return False
     before, after = (np.abs(answer.point.coef / model.units.coef) for answer in (first, second))
     free, sizes = (
         _free_columns(model, tol * first.point.objective),
         dependence.uncentred_norms(design),
     )
-    by_chance = first.step.objective >= (1 - dependence.chance_share(design, dropped)) * objective
+    by_chance = first.step.objective >= (1 - dependence.chance_share(design, len(held))) * objective
     return bool(
         second.step.converged
         and (by_chance or objective <= second.point.floor)

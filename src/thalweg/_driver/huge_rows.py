@@ -24,7 +24,7 @@ from .._methods.logistic.position import Position
 from .._methods.progress import Progress
 from .._methods.rounding import EPS, power_of_two
 from .._typing import Array, Floats, Indices
-from .answer import Answer, Point, Problem, solve_quietly
+from .answer import Answer, Point, Problem, conclude, solve_quietly
 from .units import Units
 
 # A row is fitted perfectly if its residual is under this share of the mean one.
@@ -99,7 +99,8 @@ class HugeRows:
         always, held = data.held, self.columns[:0]
         for _ in range(MAX_ROUNDS):
             both = held if always is None else np.union1d(always, held)
-            rest = solve_quietly(build, replace(data, weights=weights, held=both), lam)
+            others = replace(data, weights=weights, held=both)
+            rest = conclude(solve_quietly(build, others, lam), build, others, lam, tol, ended=True)
             if not rest.step.converged:
                 return None
             rescue = Rescue(self, rest, held, l1)

@@ -17,7 +17,7 @@ import numpy as np
 from .. import _kernels
 from .._backends.matrices import Matrix
 from .._backends.space import HOST
-from .._typing import Floats, Indices, Mask
+from .._typing import Array, Floats, Indices, Mask
 from .design import Design
 from .rounding import EPS, EPS_FLOAT32
 
@@ -70,6 +70,15 @@ def may_fit_rounding(design: Design, single: bool, W: Floats, y_norms: Floats | 
     constant = design.norms <= column_rounding(design, single)
     longest = np.max(np.abs(W) * design.norms, axis=1)
     return long & ((longest > CANCELLING_TERM * y_norms) | W[:, constant].any(axis=1))
+
+
+def stay_at_zero(design: Design, single: bool, held: Indices, U: Array) -> Mask:
+    """Under w >= 0, whether only rounding correlates the held columns with each dual point in U."""
+    space, s, live = design.matrix.space, design.weights, design.norms > 0
+    lengths = np.sqrt(space.dots(U, U if s is None else U / space.xp.where(s > 0, s, 1.0)))
+    coarsest = (column_rounding(design, single)[live] / design.norms[live]).max()
+    cosines = design.matrix.take(held).rmatmat(U) / design.norms[held]
+    return (cosines <= MARGIN * coarsest * lengths[:, None]).all(axis=1)
 
 
 def chance_share(design: Design, dropped: int) -> float:

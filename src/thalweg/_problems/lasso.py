@@ -86,7 +86,7 @@ def lasso(
     positive : bool
         Require w >= 0.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array of shape (p,), optional

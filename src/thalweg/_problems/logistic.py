@@ -102,7 +102,7 @@ def logistic_l2(
     penalty_weights : array of shape (p,), optional
         0 leaves a coefficient free, and infinity holds it at zero. `X.var(0)` standardises.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array of shape (p,), optional

@@ -8,14 +8,14 @@ import numpy as np
 
 from .. import _inputs
 from .._backends import memory
-from .._backends.matrices import Matrix
+from .._backends.matrices import Matrix, weighted
 from .._backends.space import HOST, Space
 from .._driver.convex import Call, solve_unpenalised
 from .._driver.monitor import DEFAULT_MAX_ITER, Callback
 from .._driver.target_problem import Reduced, TargetProblem
 from .._driver.target_units import target_count
 from .._methods.costs import BYTES_PER_GRAM_ENTRY, WORKING_SET_PASSES, gram_fits
-from .._methods.dependence import Dependence
+from .._methods.dependence import Dependence, stay_at_zero
 from .._methods.least_squares.cone_descent import ConeDescent
 from .._methods.least_squares.cone_state import ConeState
 from .._methods.least_squares.targets import Standing
@@ -63,7 +63,7 @@ def nnls(
     sample_weight : array of shape (n,), optional
         Weight k equals k copies of the row.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array shaped like `coef`, optional
@@ -146,9 +146,10 @@ class NonNegative(TargetProblem):
             if len(held := search.redundant(w, positive=True)):
                 groups.setdefault(tuple(np.sort(held)), []).append(t)
         for columns, members in groups.items():
-            part = self._solve_without(np.array(columns), which := np.array(members))
+            part = self._solve_without(held := np.array(columns), which := np.array(members))
             better = part.standing.converged & self._loses_only_rounding(part, len(columns), which)
-            if better.any():
+            U = weighted(part.R, state.design.weights)
+            if (better := better & stay_at_zero(state.design, self._X.single, held, U)).any():
                 whole = whole or Reduced(state.W, state.residuals(), state.duals(), state.standing)
                 whole = self._merged(whole, part, which, better)
         return whole
@@ -174,4 +175,6 @@ class NonNegative(TargetProblem):
 
         U = None if whole.U is None or part.U is None else merge(whole.U, part.U, space)
         standing = Standing(*map(merge, whole.standing, part.standing))
+        if U is None:
+            standing.gap[rows >= k] = np.nan
         return Reduced(merge(whole.W, part.W), merge(whole.R, part.R, space), U, standing)

@@ -78,7 +78,7 @@ def ols(
     sample_weight : array of shape (n,), optional
         Weight k equals k copies of the row.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array shaped like `coef`, optional

@@ -25,8 +25,9 @@ class Fit:
     problem : str
         The function that was called, such as "lasso".
     coef, intercept : array
-        In X's library and on its device. They are float32 if X is float32 or half precision, and
-        otherwise float64. The intercept is 0 unless it was fitted.
+        In X's library and on its device. They are float32 if X is float32 or half precision, unless
+        that could not hold them within `tol`, and otherwise float64. The intercept is 0 unless it
+        was fitted.
     objective : float
         The value at exactly these coefficients.
     gap : float
