@@ -6,7 +6,7 @@ from awkward_checks import SOLVERS, optimum, target, unpenalised, value
 from numpy.testing import assert_allclose
 
 import thalweg as tw
-from thalweg import _inputs
+from thalweg import _inputs, estimators
 
 
 def dated(rng, solver, first_day=20240100.0):
@@ -57,6 +57,13 @@ def test_one_target_may_need_float64_for_all(rng, solver):
     fit = unpenalised(solver, X, Y)
     squares = np.sum((Y - fit.predict(X)) ** 2, axis=0) / 2
     assert_allclose(squares, [0, optimum(solver, X, y)], rtol=1e-5)
+
+
+def test_cross_validation_scores_the_coefficients_that_it_found(rng):
+    X, y = dated(rng, "logistic_l2")
+    model = estimators.LogisticRegressionCV(refit=False)
+    expected = model.fit(X.astype(np.float64), y).predict_proba(X)
+    assert_allclose(model.fit(X, y).predict_proba(X), expected, atol=0.01)
 
 
 def test_a_library_without_float64_says_so(rng, monkeypatch):

@@ -132,9 +132,8 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     ):
         return NONE
     free = _free_columns(model, tol * point.objective)
-    # With more such columns than rows, a stall has other causes. Under w >= 0, only an optimum
-    # shows which columns can go.
-    most = len(free) if answer.step.converged else 0 if model.positive else data.X.shape[0]
+    # With more such columns than rows, a stall has other causes.
+    most = len(free) if answer.step.converged else data.X.shape[0]
     if not 0 < np.count_nonzero(free) <= most or len(model.units.masked_columns(single)):
         return NONE
     return dependence.Dependence(design, single, w[None, :], free).redundant(w, model.positive)

@@ -135,9 +135,7 @@ class NonNegative(TargetProblem):
     def _reduced(self) -> Reduced | None:
         """Each target that has fitted rounding is solved again, without its redundant columns."""
         state, whole = self._state, None
-        suspects = self._suspects()
-        # Only an optimum shows which columns can go.
-        if not (len(suspects) and len(suspects := suspects[state.standing.converged[suspects]])):
+        if not len(suspects := self._suspects()):
             return None
         W = state.W[suspects]
         search = Dependence(state.design, self._X.single, W, W.any(axis=0))

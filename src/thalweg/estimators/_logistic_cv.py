@@ -254,6 +254,8 @@ class LogisticRegressionCV(Classifier):
             for k, l1 in enumerate(l1s):
                 solver: Callable[..., Fit] = logistic_l1_path if l1 else logistic_l2_path
                 path = self._split(training.solve(solver, self.alphas_, **self._options()))
+                if on_host(path.intercept).dtype == np.float64:  # float32 could not hold them
+                    paths = paths.astype(np.float64, copy=False)
                 paths[:, k] = np.column_stack(host_rows(path.coef, path.intercept))
                 scores[:, k] = self._scores(held_out, paths[:, k], l1, metadata)
                 n_iter[:, k] = path.n_iter

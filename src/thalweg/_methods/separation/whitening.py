@@ -39,9 +39,9 @@ class Basis(NamedTuple):
     @serial_blas()
     def turned(self, W: Floats) -> Self:
         """The basis whose coordinates are W times these."""
-        return self._replace(
-            forward=W @ self.forward, backward=self.backward @ interruptible(np.linalg.inv, W)
-        )
+        forward = interruptible(np.matmul, W, self.forward)
+        backward = interruptible(np.matmul, self.backward, interruptible(np.linalg.inv, W))
+        return self._replace(forward=forward, backward=backward)
 
     @serial_blas()
     def log_det(self) -> float:
