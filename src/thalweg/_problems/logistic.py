@@ -102,7 +102,7 @@ def logistic_l2(
     penalty_weights : array of shape (p,), optional
         0 leaves a coefficient free, and infinity holds it at zero. `X.var(0)` standardises.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array of shape (p,), optional
@@ -285,7 +285,7 @@ class ScaledLogistic:
         data = replace(data, y=_inputs.signs(data, both=fit_intercept))
         self._units = Units(data, centre=fit_intercept, with_gram=False)
         self._data, self._rescue = data, None
-        undo_needless_shifts(self._units.survey.design, self._units.columns)
+        undo_needless_shifts(self._units)
         self._rebuild = partial(
             type(self),
             tol=INNER_SHARE * tol,
@@ -326,7 +326,8 @@ class ScaledLogistic:
     def _dual_around_huge_rows(self) -> Array | None:
         """That of the free columns alone, if huge entries have stalled their fit."""
         huge = HugeRows.find(replace(self._data, held=np.flatnonzero(~self._free)), self._at)
-        rescue = huge and huge.solve(self._rebuild, 0.0, self._tol, np.zeros(len(self._free)))
+        l1 = np.zeros(len(self._free))
+        rescue = None if huge is None else huge.solve(self._rebuild, 0.0, self._tol, l1)
         u = None if rescue is None else rescue.dual()
         return None if u is None else u / self._units.weight
 
@@ -345,7 +346,8 @@ class ScaledLogistic:
     def _fit_free(self) -> bool:
         """Fit the free columns alone, and say whether that has converged.
 
-        That shows whether they separate the classes. It also keeps the others at exactly zero from lam_max up.
+        That shows whether they separate the classes. It also keeps the others at exactly zero from
+        lam_max up.
         """
         if self._fitted_free or not HOST.any(self._free):
             return True

@@ -78,7 +78,7 @@ def ols(
     sample_weight : array of shape (n,), optional
         Weight k equals k copies of the row.
     tol : float, optional
-        1e-8 by default, or 1e-5 for float32 X, where it applies before w is rounded.
+        1e-8 by default, or 1e-5 for float32 X. It holds for w as it is returned.
     max_iter : int, optional
         A cap on the outer iterations.
     init : Fit or array shaped like `coef`, optional
@@ -204,6 +204,8 @@ class LeastSquares(TargetProblem):
         design, eps = self._units.targets.design, EPS_FLOAT32 if self._X.single else EPS
         # A unit combination of p columns has terms that sum to at most sqrt(p).
         share = eps * self._condition * math.sqrt(len(design.norms))
+        if HOST.all(design.norms > share * self._units.units.size):
+            return False
         near = share * dependence.uncentred_norms(design) > design.norms
         return HOST.any(near) and HOST.any(design.norms[near])
 
