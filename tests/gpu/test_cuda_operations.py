@@ -121,6 +121,15 @@ def test_sparse_columns_in_extreme_units(cupy, sparse, rng, name, unit):
     assert_allclose(fit.coef.get() * units, solver(X, y).coef, rtol=1e-4)
 
 
+def test_a_gram_matrix_whose_last_chunks_have_no_rows(cupy, monkeypatch):
+    """The mock turns the order of its threads with each launch, so one goes between the two."""
+    monkeypatch.setattr("thalweg._kernels.cuda.products.MIN_HEIGHT", 2)
+    matrix, y = matrix_of(cupy.ones((41, 17))), cupy.ones(41)
+    for _ in range(2):
+        assert_array_equal(np.vstack(matrix.moments_with_gram(y, None)), np.full((20, 17), 41))
+        matrix.space.sum(y)
+
+
 def test_diagonal_format(cupy, sparse, rng):
     data, offsets = rng.normal(size=(2, 5)), np.array([0, -2], np.int32)
     moved = sparse.dia_matrix((cupy.asarray(data), cupy.asarray(offsets)), shape=(7, 5))

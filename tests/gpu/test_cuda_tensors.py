@@ -89,3 +89,12 @@ def test_work_follows_pytorchs_stream(torch, rng):
         with torch.cuda.stream(torch.cuda.Stream()):
             assert_allclose(tw.losses.mse(0, late()).item(), np.mean(X**2) / 2)
             assert_allclose(on_host(tw.ols(late(), target).coef), np.linalg.lstsq(X, y)[0])
+
+
+def test_memory_comes_from_pytorch(cupy, torch, rng):
+    X, y = (torch.asarray(a, device="cuda") for a in regression(rng, 500, 5))
+    with cupy.cuda.using_allocator(lambda size: pytest.fail("CuPy's own pool was used")):
+        fit = tw.huber_l2(X, y, 1.0)
+        assert_allclose(
+            tw.losses.mse(y, fit.predict(X)).item(), (y - X @ fit.coef).square().mean().item() / 2
+        )

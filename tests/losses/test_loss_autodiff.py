@@ -216,3 +216,34 @@ def test_torch_compile_sees_the_formula(tensor):
         p = tensor([size, size], requires_grad=True)
         (value := compiled(tensor([0.0, 0.0]), p)).backward()
         assert (value.item(), p.grad.tolist()) == (size**2 / 2, [size / 2] * 2)
+
+
+def test_torch_tracers_and_transforms_that_are_not_given_the_arguments(tensor):
+    torch, y, p = pytest.importorskip("torch"), tensor([0.0, 0.0]), tensor([2.0, 2.0])
+    make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
+    assert make_fx(lambda y, p: tw.losses.mse(y, p))(y, p)(y, 2 * p) == 8
+    for requires_grad in (False, True):
+        p.requires_grad_(requires_grad)
+        assert torch.func.grad(lambda a: a * tw.losses.mse(y, p))(tensor(3.0)) == 2
+        values = torch.func.vmap(lambda a: a * tw.losses.mse(y, p))(tensor([1.0, 3.0]))
+        assert values.tolist() == [2, 6]
+    assert torch.autograd.grad(values.sum(), p)[0].tolist() == [4, 4]
+
+
+def test_torch_hooks_run_once(tensor):
+    p = tensor([2.0, 2.0], requires_grad=True)
+    p.register_hook(lambda gradient: 3 * gradient)
+    value = tw.losses.mse(tensor([0.0, 0.0]), p)
+    gradients = pytest.importorskip("torch").autograd.grad(value, p, create_graph=True)
+    assert gradients[0].tolist() == [3, 3]
+
+
+def test_torch_targets_of_unusual_kinds(tensor):
+    torch, plain = pytest.importorskip("torch"), tensor([-2.0, -4.0])
+    with torch.inference_mode():
+        inferred = plain.clone()
+    for y in (plain, inferred, tensor([2j, 4j]).conj().imag, plain.to(torch.float8_e4m3fn)):
+        p = tensor([0.0, 0.0], requires_grad=True)
+        (value := tw.losses.mse(y, p)).backward()
+        assert (value.item(), p.grad.tolist()) == (5, [1, 2])
+    assert plain.resize_(100).numel() == 100

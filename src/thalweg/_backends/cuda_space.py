@@ -1,6 +1,7 @@
 """CuPy on one GPU, with the CUDA kernels. Importing this imports CuPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import array_api_compat.cupy
 import cupy
 import cupyx
+import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels import cuda as kernels
+from .._kernels.cuda.launch import upload
 from .._typing import Array, Floats
 from .pending import Pending, eager
 from .space import Space
@@ -31,7 +34,7 @@ class CudaSpace(Space):
 
     def asarray(self, value: Any, dtype: Any = None) -> Array:
         with self.device:
-            return cupy.asarray(value, dtype)
+            return (upload if isinstance(value, np.ndarray) else cupy.asarray)(value, dtype)
 
     def contiguous(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else array.copy()
@@ -89,9 +92,18 @@ def on_device(index: int) -> CudaSpace:
     return CudaSpace(array_api_compat.cupy, cupy.cuda.Device(index))
 
 
-def stream_of(handle: int) -> Any:
-    """Another library's stream."""
-    return cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+@contextmanager
+def borrowing(stream: int, allocate: Callable[[int], Any]) -> Iterator[None]:
+    """Work on another library's stream, in memory that its `allocate` gives as a tensor."""
+
+    def allocator(size: int) -> Any:
+        owner, device = allocate(size), cupy.cuda.runtime.getDevice()
+        memory = cupy.cuda.UnownedMemory(owner.data_ptr(), size, owner, device)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    foreign = SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+    with cupy.cuda.Stream.from_external(foreign), cupy.cuda.using_allocator(allocator):
+        yield
 
 
 def _to_host(array: Array) -> NDArray[Any]:

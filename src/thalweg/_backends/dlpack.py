@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -27,12 +27,17 @@ class ViewedSpace(Space):
 
     @contextmanager
     def activate(self) -> Iterator[None]:
-        """CuPy works on PyTorch's current stream. JAX orders its own against CuPy's."""
-        stream: Any = nullcontext()
+        """CuPy uses PyTorch's current stream, and its cache, which may hold the whole card.
+
+        JAX orders its own stream against CuPy's.
+        """
+        shared: Any = nullcontext()
         if self.library == "torch":
-            current = sys.modules["torch"].cuda.current_stream(self.device.index)
-            stream = _cuda_space().stream_of(current.cuda_stream)
-        with self.viewer.device, stream:
+            torch = sys.modules["torch"]
+            allocate = partial(torch.empty, dtype=torch.uint8, device=self.device)
+            stream = torch.cuda.current_stream(self.device.index).cuda_stream
+            shared = _cuda_space().borrowing(stream, allocate)
+        with self.viewer.device, shared:
             yield
 
     def view(self, array: Array) -> Array:
@@ -41,7 +46,7 @@ class ViewedSpace(Space):
             array = self.xp.astype(array, self.xp.float32)
         if self.library == "torch":
             # The two share a stream. A tensor's own methods take 30 µs to find that out.
-            capsule = sys.modules["torch"].utils.dlpack.to_dlpack(array.detach())
+            capsule = sys.modules["torch"].utils.dlpack.to_dlpack(array.detach().resolve_neg())
             place = DLPACK_CUDA, self.device.index
             array = SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: place)
         return self.viewer.xp.from_dlpack(array)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._typing import Array
 
@@ -60,11 +61,17 @@ def launch(kernel: str, dtype: Any, threads: int, *arguments: Any, width: int = 
             X = argument.matrix
             passed += [None, 0, 0] if X is None else [X, *(s // X.itemsize for s in X.strides)]
         elif isinstance(argument, np.ndarray):
-            passed.append(cupy.asarray(argument, order="C"))
+            passed.append(upload(argument))
         else:
             passed.append(argument)
     if threads:
         _compiled(kernel, dtype, width)((blocks_for(threads),), (BLOCK,), tuple(passed))
+
+
+def upload(array: NDArray[Any], dtype: Any = None) -> Array:
+    """A C-ordered copy on the current device. The host array may be changed straight away."""
+    # CuPy reads pinned memory only when the stream gets there. No pinned array owns its data.
+    return cupy.asarray(array if array.flags.owndata else array.copy(), dtype, order="C")
 
 
 def blocks_for(threads: int) -> int:

@@ -159,6 +159,7 @@ INLINE void outer_sums(Terms terms, Strided X, const offset* columns, const doub
     }
 
     // The first of the threads that share a sum adds up their parts.
+    __syncthreads();  // a chunk with no rows has met no barrier yet
     offset size = (SUMS + p - start) * p;
     double* results = partials + job.chunk * FOLDS * size;
     if (top == 0 && job.first_right == 0 && own < p)
