@@ -88,6 +88,16 @@ def test_a_whole_row_on_the_wrong_side_is_named(rng, solver):
     assert fit.objective - fit.gap <= best(solver, X, y, 1.0, [7])[0]
 
 
+@pytest.mark.usefixtures("single_steps")
+@pytest.mark.parametrize("fill", [1e20, -3.4e38])
+def test_a_start_with_a_huge_margin_leaves_no_rounding_behind(fill):
+    X, y = np.array([[1.0, 0.5], [-1.0, fill]]), np.array([-1.0, 1.0])
+    fit = tw.logistic_l1(X, y, 0.1, init=[-1.0, np.sign(fill)])
+    value = logistic_checks.primal(fit.problem, X, y, 0.1, fit.coef, 0)
+    assert fit.objective == pytest.approx(value, rel=1e-10)
+    assert value == pytest.approx(-np.log(0.9) + 0.1 * np.log(9), rel=1e-8)
+
+
 def test_lam_max_beside_a_free_column(rng):
     X, y = table(rng)
     X[7, 0], y[7], options = 3.4e38, 1, {"fit_intercept": True, "penalty_weights": [0, 1, 1]}

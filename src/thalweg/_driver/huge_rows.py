@@ -66,6 +66,7 @@ class HugeRows:
     A: Floats  #: the rows, each times its label
     y: Floats
     weights: Floats
+    intercept: bool
 
     @classmethod
     def find(cls, data: Data, at: Position) -> Self | None:
@@ -86,14 +87,15 @@ class HugeRows:
         y = np.array(space.to_host(data.y[mask]))
         A = y[:, None] * picked.space.to_host(picked.rows(0, len(rows)))
         weights = np.ones(len(y)) if data.weights is None else space.to_host(data.weights[mask])
-        return cls(data, mask, rows, columns, limits, A, y, weights)
+        return cls(data, mask, rows, columns, limits, A, y, weights, at.centre)
 
     def solve(
         self, build: Callable[[Data], Problem], lam: float, tol: float, l1: Floats
     ) -> "Rescue | None":
         """The optimum on all rows, if it can be proved. `l1` is the caller's L1 penalty."""
         data, xp, weights = self.data, self.data.X.space.xp, self._other_weights()
-        if not (xp.any(weights * data.y > 0) and xp.any(weights * data.y < 0)):
+        classes = bool(xp.any(weights * data.y > 0)) + bool(xp.any(weights * data.y < 0))
+        if classes <= self.intercept:
             return None
         huge = np.abs(self.A[:, self.columns]) > self.limits
         always, held = data.held, self.columns[:0]

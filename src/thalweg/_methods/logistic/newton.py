@@ -140,10 +140,11 @@ class LogisticNewton:
         if self.separation.found:
             yield current
             return
-        for converged in exact_steps(at, self._set.block.matrix, self._set.columns, tol):
-            if converged:  # a dual point with no zeros shows that a minimiser exists
-                self.separation = Separation.NONE
+        steps = exact_steps(at, self._set.block.matrix, self._set.columns, tol)
+        for taken, converged in enumerate(steps, 1):
             current = at.certify(penalty, tol)._replace(gap=math.nan, converged=converged)
+            if converged and taken > 1:  # the steps may have gone far, along a separation
+                self._look_for_separation(progress, current)
             yield current
         if not converged:
             self._look_for_separation(progress, current)
@@ -212,12 +213,14 @@ class LogisticNewton:
         """One, or a few if they are cheap beside the pass that ends them. Returns the last."""
         X, scale = self._at.design.matrix, aim.objective or 1
         dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + OVERHEAD_ENTRIES)
+        before = self._at.terms()
         move = self._stepper.step(aim, progress.gain / scale)
         for _ in range(MAX_EXTRA_STEPS if dear and not (aim.rough or X.remote) else 0):
             if move.dual is not None or move.gain <= EPS * scale:
                 break
             progress.gain = move.gain
             move = self._stepper.step(aim, move.gain / scale)
+        self._at.refresh_after(before)
         self._at.observe(move.dual, with_error=move.dual is not None)
         return move
 

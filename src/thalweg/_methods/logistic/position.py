@@ -21,6 +21,8 @@ MAX_INTERCEPT_STEPS = 100
 START_PRECISION = 1e-8
 # With every margin above this, the coefficients separate the classes beyond any rounding.
 CLEAR_MARGIN = 1e-2
+# Terms of z that are typically this large leave an error of 1e-12 in it.
+HUGE_TERMS = 1e4
 
 
 class Position:
@@ -70,6 +72,15 @@ class Position:
     def rows_at(self, matrix: Matrix, w: Floats, offset: float) -> Rows:
         z = self.labels.counted(matrix.matvec(w)) + offset
         return self.labels.evaluate(z, z, 0.0)
+
+    def terms(self) -> float:
+        """A bound on the norm of |matrix| @ |coef|, to which the rounding of z is proportional."""
+        return HOST.dot(np.abs(self.coef), self.design.reach)
+
+    def refresh_after(self, terms: float) -> None:
+        """Compute z afresh if it has come down from such `terms`, whose rounding it still holds."""
+        if terms > HUGE_TERMS * math.sqrt(self.design.total) and terms > 2 * self.terms():
+            self.rows = self.rows_at(self.design.matrix, self.coef, self.offset)
 
     def start_from(self, coef: Floats, penalty: Penalty) -> None:
         """Move to `coef` with its best intercept, unless that is no better than the present."""
