@@ -101,6 +101,13 @@ def test_a_path_down_to_zero(rng, solver):
     assert path.objective[1] == pytest.approx(optimum(solver, X[:, :-1], y), rel=1e-5)
 
 
+def test_holding_a_free_column_does_not_hide_that_it_separates(rng):
+    x, y = np.r_[np.ones(5), np.zeros(45)], np.r_[np.ones(5), rng.integers(2, size=45)]
+    for factors in ([0, 1], [1, 0]):
+        with pytest.warns(tw.ConvergenceWarning, match="separable"):
+            tw.logistic_l1(np.c_[x, x], y, 1e-12, penalty_weights=factors, fit_intercept=True)
+
+
 def test_several_quantiles(rng):
     X, y = problem(rng, "quantile_l1", splines, np.float32)
     fit = tw.quantile_l1(X, y, 0.0, quantile=[0.1, 0.5, 0.9], fit_intercept=True)

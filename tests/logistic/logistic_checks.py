@@ -64,9 +64,10 @@ def check_fit(fit, X, y, tol=1e-8, **options):
 
 
 def is_separable(X, y, fit_intercept):
-    """By the linear program of the definition. X must be well scaled."""
+    """By the linear program of the definition. X must be well scaled, or it may give None."""
     A = y[:, None] * (np.column_stack([X, np.ones(len(y))]) if fit_intercept else X)
     if not A.size:
         return False
     bounds = np.repeat([0.0, 1.0], len(A))
-    return -linprog(-A.sum(axis=0), np.vstack([-A, A]), bounds, bounds=(None, None)).fun > 0.5
+    result = linprog(-A.sum(axis=0), np.vstack([-A, A]), bounds, bounds=(None, None))
+    return -result.fun > 0.5 if result.success else None

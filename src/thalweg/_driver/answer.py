@@ -123,7 +123,7 @@ def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> A
 
 def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     point, model, single = answer.point, answer.point.model, data.X.single
-    if model is None or model.penalty is None:
+    if model is None or model.penalty is None or answer.step.cause:
         return NONE
     w, design = point.coef / model.units.coef, model.units.survey.design
     if answer.step.converged and (

@@ -239,8 +239,8 @@ class LogisticNewton:
         )
         if progress.stalled and not (current.converged or closing or curvature.in_credit):
             curvature.sharpen()
-            progress.drifts += progress.drifting
             progress.idle += curvature.exact and not progress.drifting
+        progress.drifts += progress.drifting and not closing
         progress.best_gap, progress.gain = min(progress.best_gap, current.gap), gain
         flat = not self._at.rows.total_curvature > UNDERFLOW
         progress.exhausted = flat or progress.drifts == MAX_DRIFTS
