@@ -152,16 +152,18 @@ def _is_better_reading(
         if u is None or not dependence.stay_at_zero(design, single, held, u[None, :])[0]:
             return False
     before, after = (np.abs(answer.point.coef / model.units.coef) for answer in (first, second))
-    free, sizes = (
-        _free_columns(model, tol * first.point.objective),
-        dependence.uncentred_norms(design),
-    )
+    sizes = dependence.uncentred_norms(design)
+    penalty = model.penalty(after)[_free_columns(model, tol * first.point.objective)].sum()
     by_chance = first.step.objective >= (1 - dependence.chance_share(design, len(held))) * objective
+    # If the first has gained nothing by its long terms, its dual point is the better one for a
+    # penalty, since it knows the held columns too.
+    gained = first.step.objective < (1 - tol) * objective
+    tamed = HOST.dot(after, sizes) <= HOST.dot(before, sizes) / 2 and (gained or not penalty)
     return bool(
         second.step.converged
+        and (tamed or not first.step.converged)
         and (by_chance or objective <= second.point.floor)
-        and model.penalty(after)[free].sum() <= INNER_SHARE * tol * objective
-        and not (first.step.converged and HOST.dot(after, sizes) > HOST.dot(before, sizes) / 2)
+        and penalty <= INNER_SHARE * tol * objective
     )
 
 

@@ -211,9 +211,9 @@ class LogisticNewton:
 
     def _take_steps(self, aim: Aim, progress: _Progress) -> Move:
         """One, or a few if they are cheap beside the pass that ends them. Returns the last."""
+        before = self._at.terms()
         X, scale = self._at.design.matrix, aim.objective or 1
         dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + OVERHEAD_ENTRIES)
-        before = self._at.terms()
         move = self._stepper.step(aim, progress.gain / scale)
         for _ in range(MAX_EXTRA_STEPS if dear and not (aim.rough or X.remote) else 0):
             if move.dual is not None or move.gain <= EPS * scale:
