@@ -139,10 +139,11 @@ class LogisticNewton:
         if self.separation.found:
             yield current
             return
-        for converged in exact_steps(at, self._set.block.matrix, self._set.columns, tol):
-            if converged:  # a dual point with no zeros shows that a minimiser exists
-                self.separation = Separation.NONE
+        steps = exact_steps(at, self._set.block.matrix, self._set.columns, tol)
+        for taken, converged in enumerate(steps, 1):
             current = at.certify(penalty, tol)._replace(gap=math.nan, converged=converged)
+            if converged and taken > 1:  # the steps may have gone far, along a separation
+                self._look_for_separation(progress, current)
             yield current
         if not converged:
             self._look_for_separation(progress, current)
@@ -209,6 +210,7 @@ class LogisticNewton:
 
     def _take_steps(self, aim: Aim, progress: _Progress) -> Move:
         """One, or a few if they are cheap beside the pass that ends them. Returns the last."""
+        before = self._at.terms()
         X, scale = self._at.design.matrix, aim.objective or 1
         dear = X.entries > DEAR_PASS * (self._set.block.matrix.entries + X.overhead)
         move = self._stepper.step(aim, progress.gain / scale)
@@ -217,6 +219,7 @@ class LogisticNewton:
                 break
             progress.gain = move.gain
             move = self._stepper.step(aim, move.gain / scale)
+        self._at.refresh_after(before)
         self._at.observe(move.dual, with_error=move.dual is not None)
         return move
 
@@ -235,8 +238,8 @@ class LogisticNewton:
         )
         if progress.stalled and not (current.converged or closing or curvature.in_credit):
             curvature.sharpen()
-            progress.drifts += progress.drifting
             progress.idle += curvature.exact and not progress.drifting
+        progress.drifts += progress.drifting and not closing
         progress.best_gap, progress.gain = min(progress.best_gap, current.gap), gain
         flat = not self._at.rows.total_curvature > UNDERFLOW
         progress.exhausted = flat or progress.drifts == MAX_DRIFTS
