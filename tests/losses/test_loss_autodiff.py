@@ -154,9 +154,10 @@ def tensor(request):
 @pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", ALL)
-@pytest.mark.parametrize("rows", [3, 1800])
-def test_torch_reaches_the_kernels(tensor, rng, rows, name, dtype, reduction):
-    torch, saved = pytest.importorskip("torch"), []
+@pytest.mark.parametrize("rows", [3, 6])
+def test_torch_reaches_the_kernels(tensor, monkeypatch, rng, rows, name, dtype, reduction):
+    torch, saved, limits = pytest.importorskip("torch"), [], {"cpu": 120, "cuda": 120}
+    monkeypatch.setattr("thalweg._backends.losses.autograd.MAX_SAVED_GRADIENT", limits)
     arrays = [*sample(name, rng, (rows, 40), dtype), np.resize([1, 0, 2], rows).astype(dtype)]
     with tw.use_backend("array_api"):
         expected = twin(name)(*arrays, reduction=reduction)

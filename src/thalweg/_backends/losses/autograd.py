@@ -17,7 +17,7 @@ from . import compiled, cuda, generic
 from .arguments import Call
 
 # A gradient of up to this many entries is saved too, since a second call would cost more than it.
-MAX_SAVED_GRADIENT = 2**16
+MAX_SAVED_GRADIENT = {"cpu": 2**16, "cuda": 2**24}
 
 
 def serves(call: Call, grad: bool) -> bool:
@@ -62,7 +62,8 @@ class _Loss(torch.autograd.Function):
     @staticmethod
     def forward(*inputs: Any) -> tuple[Array, Array | None]:
         call_with, w, *arrays = inputs
-        return _by_kernels(call_with(arrays=arrays, w=w), arrays[1].numel() <= MAX_SAVED_GRADIENT)
+        small = arrays[1].numel() <= MAX_SAVED_GRADIENT[arrays[1].device.type]
+        return _by_kernels(call_with(arrays=arrays, w=w), small)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Array, Array]) -> None:
