@@ -3,6 +3,7 @@
 import logistic_checks
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.sparse as sp
 from awkward_checks import LOGISTIC, SOLVERS, logistic_optimum, optimum, target, unpenalised
 from numpy.testing import assert_allclose
@@ -143,3 +144,54 @@ def test_two_in_one_row_do_not_make_their_columns_dependent(rng, solver, dtype, 
     rival = optimum(solver, np.c_[X[:, 0] - X[:, 1], X[:, 2]], y)
     assert not fit.objective - fit.gap > rival * (1 + 1e-6)
     assert not fit.converged or fit.objective <= rival * (1 + 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::thalweg.ConvergenceWarning")
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("setting", ["tiny units", "among copies"])
+@pytest.mark.parametrize("solver", [s for s in SOLVERS if s not in ("nnls", "positive lasso")])
+def test_two_in_one_row_are_found_in_any_company(rng, solver, setting, store):
+    X, others = rng.normal(size=(N, 3)), rng.normal(size=(N, 20 * (setting == "among copies")))
+    y = target(rng, solver, X @ [1, -1, 0.7])
+    X[7, :2] = 1e17
+    rival = optimum(solver, np.c_[X[:, 0] - X[:, 1], X[:, 2], others], y)
+    X = X * 2.0**-40 if setting == "tiny units" else np.c_[1e10 * others, 2e10 * others, X]
+    fit = unpenalised(solver, store(X), y)
+    assert not fit.objective - fit.gap > rival * (1 + 1e-6)
+    assert not fit.converged or fit.objective <= rival * (1 + 1e-5)
+
+
+@pytest.mark.parametrize("solver", LOGISTIC)
+def test_mostly_fill_values_in_tiny_units(rng, solver):
+    (X, y), rows, unit = table(rng), np.arange(130), 2.0**-70
+    X[rows, 0], y[rows] = 1e17, 1
+    lam = unit if solver == "logistic_l1" else unit**2
+    fit = unpenalised(solver, X * unit, y, lam)
+    assert fit.objective == pytest.approx(best(solver, X, y, 1.0, rows)[0], rel=1e-7)
+
+
+def test_a_penalty_proves_a_fit_of_heavy_tailed_powers(rng):
+    size = np.exp(2 * rng.normal(size=500) + 10)
+    X, y = size[:, None] ** np.arange(1, 11), np.log(size) + rng.normal(size=500)
+    fit = tw.lasso(X, y, 2.0, fit_intercept=True, penalty_weights=X.std(0))
+    standardised = tw.lasso(X / X.std(0), y, 2.0, fit_intercept=True)
+    assert fit.converged
+    assert fit.objective == pytest.approx(standardised.objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_large_units_alone_start_no_search(rng, monkeypatch, store):
+    monkeypatch.setattr("thalweg._driver.masking.Dependence", None)
+    X, y = rng.normal(size=(N, 30)), rng.normal(size=N)
+    fit = tw.ols(store(1e10 * X), y)
+    assert_allclose(fit.coef * 1e10, np.linalg.lstsq(X, y)[0])
+
+
+@pytest.mark.parametrize("n", [14, 40, 300])
+@pytest.mark.parametrize("unit", [1.0, 1e12])
+def test_fast_decays_are_not_taken_for_fill_values(rng, n, unit):
+    X = np.exp(-np.outer(np.linspace(0, 1, n), np.geomspace(1, 40 * n, 60)))
+    y = X[:, [3, 20]].sum(axis=1) + rng.normal(size=n) / 100
+    fit = tw.nnls(unit * X, y)
+    assert fit.converged
+    assert fit.objective == pytest.approx(scipy.optimize.nnls(X, y)[1] ** 2 / 2, rel=1e-7)

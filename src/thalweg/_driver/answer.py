@@ -22,8 +22,9 @@ from .._methods.progress import Progress
 from .._methods.rounding import INNER_SHARE
 from .._typing import Array, Floats, Indices, Mask
 from .idle_rows import build_problem, restored
+from .masking import NONE
 from .monitor import DEFAULT_MAX_ITER
-from .units import NONE, Units
+from .units import Units
 
 NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
 
@@ -41,6 +42,14 @@ class Model(NamedTuple):
     #: Of each coefficient, in the caller's objective. None if the problem does its own search.
     penalty: Callable[[Floats], Floats] | None = None
     positive: bool = False
+
+    def masked_columns(self, tol: float, objective: float) -> Indices:
+        """To gain `tol` from what its rounding ρ hides, a coefficient must reach tol·‖y‖ / ρ."""
+        if (penalty := self.penalty) is None:
+            return self.units.masking.columns(single=False)
+        return self.units.masking.columns(
+            False, lambda rounding: ~(penalty(tol * self.y_norm / rounding) > tol * objective)
+        )
 
 
 class Point(NamedTuple):
@@ -93,7 +102,7 @@ def conclude(
 ) -> Answer:
     """The answer to return. Unless the solve has `ended`, the caller has stopped it early."""
     answer, model = first, first.point.model
-    if model is not None and len(masked := model.units.masked_columns(single=False)):
+    if model is not None and len(masked := model.masked_columns(tol, first.point.objective)):
         step = first.step._replace(converged=False, cause=huge_entries(masked, data))
         point = first.point._replace(gap=first.point.objective + 0 * first.point.gap)
         return first._replace(point=point, step=step, proved=False)
@@ -134,7 +143,7 @@ def _redundant_columns(answer: Answer, data: Data, tol: float) -> Indices:
     free = _free_columns(model, tol * point.objective)
     # With more such columns than rows, a stall has other causes.
     most = len(free) if answer.step.converged else data.X.shape[0]
-    if not 0 < np.count_nonzero(free) <= most or len(model.units.masked_columns(single)):
+    if not 0 < np.count_nonzero(free) <= most or len(model.units.masking.columns(single)):
         return NONE
     return dependence.Dependence(design, single, w[None, :], free).redundant(w, model.positive)
 

@@ -17,6 +17,7 @@ from typing import Self
 import numpy as np
 
 from .._backends.labels import Labels
+from .._backends.space import HOST
 from .._inputs import Data
 from .._methods.design import MAX_OFFSET, Design
 from .._methods.logistic.dual import ROUNDING, faded_columns
@@ -41,13 +42,12 @@ MAX_ROUNDS, MAX_ENTRIES = 8, 2**24
 def undo_needless_shifts(units: Units) -> None:
     """A shift by a fill value would round away the rest of its column, which may be what counts.
 
-    So a huge shift is kept only if it is an offset, and dwarfs the column's deviation.
+    So a shift is kept only if it is an offset, and dwarfs the column's deviation.
     """
     design, shift = units.survey.design, units.survey.design.matrix.shift
-    if design.mean is None or (units.size < HUGE and units.survey.units is None):
+    if design.mean is None or not HOST.any(shift):
         return
-    near_zero = np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
-    needless = near_zero & (np.abs(shift) * units.columns > HUGE)
+    needless = np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
     if needless.any():
         design.matrix = design.matrix.shifted(np.where(needless, -shift, 0), design.weights)
         design.mean = design.mean + np.where(needless, shift, 0)

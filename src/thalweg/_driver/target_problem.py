@@ -15,8 +15,8 @@ from .._methods.progress import Progress
 from .._methods.rounding import EXACT_FLOAT32
 from .._typing import Array, Floats, Indices, Mask
 from .answer import Model, Point
+from .masking import NONE
 from .target_units import TargetUnits
-from .units import NONE
 
 
 class Solution(Protocol):
@@ -114,7 +114,7 @@ class TargetProblem(ABC):
     def _loses_only_rounding(self, reduced: Reduced, dropped: int, which: Indices) -> Mask:
         """Whether these targets lose no more than chance, or than rounding does to their fits."""
         design = self._units.targets.design
-        if len(self._units.units.masked_columns(self._X.single)):
+        if len(self._units.units.masking.columns(self._X.single)):
             return np.zeros(len(which), bool)
         rounding = HOST.dots(np.abs(reduced.W), dependence.column_rounding(design, self._X.single))
         before, after = self._standing.objective[which], reduced.standing.objective

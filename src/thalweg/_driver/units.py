@@ -8,16 +8,12 @@ import numpy as np
 from .._backends.space import HOST
 from .._inputs import Data
 from .._methods import exact
-from .._methods.dependence import LONG_TERMS, Dependence, uncentred_size
+from .._methods.dependence import LONG_TERMS, uncentred_size
 from .._methods.design import Survey, survey
-from .._methods.rounding import EPS, EPS_FLOAT32, SAFE_SQUARES, power_of_two
+from .._methods.rounding import EPS, SAFE_SQUARES, power_of_two
 from .._typing import Floats, Indices
 from . import idle_rows
-
-# Huge entries are looked for in columns whose rounding is over this in a typical row. Under it, the
-# rounding would hide only entries that are tiny in their own right.
-VISIBLE_ROUNDING = 1e-7
-NONE: Indices = np.empty(0, np.intp)
+from .masking import Masking
 
 
 class Units:
@@ -29,7 +25,6 @@ class Units:
     def __init__(self, data: Data, *, centre: bool, with_gram: bool) -> None:
         X, y, weights, xp = data.X, data.y, data.weights, data.X.space.xp
         self._X = X
-        self._masked: dict[bool, Indices] = {}
         self.y = self.weight = 1.0
         if weights is not None:
             self.weight = float(power_of_two(float(xp.max(weights))))
@@ -45,24 +40,11 @@ class Units:
         self.coef = self.y / self.columns
         #: A bound on the Frobenius norm of X before centring, which spares small fits some tests.
         self.size = uncentred_size(self.survey.design)
+        self.masking = Masking(X, self.survey, self.columns, self.size)
 
     def is_modest(self, w: Floats, y_norm: float) -> bool:
         """A quick way to show that these coefficients, or the non-zero ones, fit no rounding."""
         return math.sqrt(HOST.dot(w, w)) * self.size <= LONG_TERMS * y_norm
-
-    def masked_columns(self, single: bool) -> Indices:
-        """Those that huge entries make dependent, to the rounding of float32 or of float64."""
-        design, eps = self.survey.design, EPS_FLOAT32 if single else EPS
-        limit = VISIBLE_ROUNDING / eps * math.sqrt(design.total)
-        if self.size < limit and self.survey.units is None:
-            return NONE
-        if single not in self._masked:
-            large = design.norms * self.columns > limit
-            if np.count_nonzero(large) < 2:
-                return NONE
-            search = Dependence(design, single, np.ones((1, len(large))), large)
-            self._masked[single] = search.masked(self._X, self.columns)
-        return self._masked[single]
 
     def dtype(self, wide: bool) -> type[np.floating[Any]]:
         """Of the caller's coefficients."""

@@ -368,7 +368,7 @@ class ScaledLogistic:
             cause = CAUSES.get(self._newton.separation)
             converged = certificate.converged and cause is None
             step = Progress(certificate.objective * unit, certificate.gap * unit, converged, cause)
-            if converged and len(self._units.masked_columns(single=False)):
+            if converged and len(self._model().masked_columns(self._tol, step.objective)):
                 yield self._without_huge_rows(lam, step) or step
                 return
             yield step
@@ -432,11 +432,11 @@ class ScaledLogistic:
             # The rounding of z moves the dual value with the objective, so little reaches the gap.
             dual = at.dual.u, self._certificate.factor
             gap += max(row_gap(at.labels, true, *dual) - row_gap(at.labels, rows, *dual), 0)
-        unit, model = (
-            self._units.weight,
-            Model(self._units, math.sqrt(design.total), self._penalties),
-        )
-        return Point(coef, intercept, objective * unit, gap * unit, model=model)
+        unit = self._units.weight
+        return Point(coef, intercept, objective * unit, gap * unit, model=self._model())
+
+    def _model(self) -> Model:
+        return Model(self._units, math.sqrt(self._design.total), self._penalties)
 
     def _penalties(self, w: Floats) -> Floats:
         return self._units.weight * (self._penalty.l1 + self._penalty.ridge * w / 2) * w

@@ -1,0 +1,94 @@
+"""Finds columns that look dependent only because the same rows have huge entries in them.
+
+The other entries of such a column are under its rounding error, so no gap can account for them.
+Ordinary data must not pay for the search, which therefore goes from cheap tests to dear ones.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from .._backends.matrices import Matrix
+from .._backends.space import HOST
+from .._methods.dependence import Dependence, column_rounding
+from .._methods.design import Survey
+from .._methods.rounding import EPS, EPS_FLOAT32
+from .._typing import Floats, Indices, Mask
+
+# A column's rounding hides an entry if it is over this share of it.
+VISIBLE_ROUNDING = 1e-7
+# Columns may be parallel if their cosines with y agree to this share.
+PARALLEL = 1e-9
+# The entries of each column that are looked at.
+SAMPLE = 64
+# Huge entries are over this many times the median of the others. Those lie within the second factor
+# of their median, unlike the tail of an exponential or of a high power.
+JUMP, SPREAD = 1e4, 1e6
+NONE: Indices = np.empty(0, np.intp)
+
+
+class Masking:
+    """The survey is of X / units, whose Frobenius norm is at most `size`."""
+
+    def __init__(self, X: Matrix, survey: Survey, units: Floats, size: float) -> None:
+        self._X, self._survey, self._units, self._size = X, survey, units, size
+        self._found: dict[tuple[bool, bytes], Indices] = {}
+
+    def columns(self, single: bool, is_free: Callable[[Floats], Mask] | None = None) -> Indices:
+        """Those that are masked, to the rounding of float32 or of float64.
+
+        Given each column's rounding, `is_free` says where no penalty outweighs what it hides.
+        """
+        design, suspects = self._survey.design, self._parallel
+        limit = VISIBLE_ROUNDING / (EPS_FLOAT32 if single else EPS) * math.sqrt(design.total)
+        if self._size >= limit or self._survey.units is not None:
+            suspects = np.union1d(suspects, np.flatnonzero(design.norms * self._units > limit))
+        if len(suspects) > 1 and is_free is not None:
+            suspects = suspects[is_free(column_rounding(design, single))[suspects]]
+        if len(suspects) < 2:
+            return NONE
+        if (key := (single, suspects.tobytes())) not in self._found:
+            hiding = np.zeros(len(self._units), bool)
+            means = design.norms[suspects] / math.sqrt(design.total) * self._units[suspects]
+            hiding[suspects] = _has_two_scales(sample := self._magnitudes(suspects), means)
+            # A sample that has met one value or none cannot clear a large column.
+            blind = ~(sample.min(axis=0, where=sample > 0, initial=np.inf) < sample.max(axis=0))
+            hiding[suspects] |= blind & (means * math.sqrt(design.total) > limit)
+            self._found[key] = NONE
+            if np.count_nonzero(hiding) > 1:
+                search = Dependence(design, single, np.ones((1, len(hiding))), hiding)
+                self._found[key] = search.masked(self._X, self._units)
+        return self._found[key]
+
+    @cached_property
+    def _parallel(self) -> Indices:
+        """Columns with the same huge rows are parallel, in whatever units they are."""
+        cosines = np.abs(self._survey.correlation) / self._survey.design.norms
+        order = cosines.argsort()
+        ranked = cosines[order]
+        close = ranked[:-1] > (1 - PARALLEL) * ranked[1:]
+        return np.union1d(order[:-1][close], order[1:][close]) if HOST.any(close) else NONE
+
+    def _magnitudes(self, columns: Indices) -> Floats:
+        """A sample of each column, padded with zeros."""
+        X, n = self._X.take(columns), self._X.shape[0]
+        if (sparse := X.sparse_copy()) is not None:
+            sparse = sparse.tocsc()
+            lengths, k = np.diff(sparse.indptr), np.arange(SAMPLE)[:, None]
+            places = sparse.indptr[:-1] + k * np.maximum(lengths, SAMPLE) // SAMPLE
+            return np.abs(np.append(sparse.data, 0)[np.where(k < lengths, places, -1)])
+        count = min(n, SAMPLE, max(self._X.nbytes // (8 * len(columns)), 1))
+        rows = np.random.default_rng(0).choice(n, count, replace=False)
+        part = X.take_rows(X.space.asarray(np.sort(rows)))
+        return np.abs(part.space.to_host(part.rows(0, len(rows))))
+
+
+def _has_two_scales(sample: Floats, means: Floats) -> Mask:
+    """Whether each column has ordinary entries far under its root mean square."""
+    small = (sample > 0) & (sample < means / JUMP)
+    counts, ranked = small.sum(axis=0), np.sort(np.where(small, sample, np.inf), axis=0)
+    median = np.take_along_axis(ranked, counts[None, :] // 2, axis=0)[0]
+    above = sample.min(axis=0, where=sample >= means / JUMP, initial=np.inf)
+    return (above > JUMP * median) & (median < SPREAD * ranked[0])
