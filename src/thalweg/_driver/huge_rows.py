@@ -48,6 +48,7 @@ def undo_needless_shifts(units: Units) -> None:
     if design.mean is None or not HOST.any(shift):
         return
     needless = np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
+    needless &= shift != 0
     if needless.any():
         design.matrix = design.matrix.shifted(np.where(needless, -shift, 0), design.weights)
         design.mean = design.mean + np.where(needless, shift, 0)

@@ -41,35 +41,47 @@ class Masking:
 
         Given each column's rounding, `is_free` says where no penalty outweighs what it hides.
         """
-        design, suspects = self._survey.design, self._parallel
+        design = self._survey.design
         limit = VISIBLE_ROUNDING / (EPS_FLOAT32 if single else EPS) * math.sqrt(design.total)
-        if self._size >= limit or self._survey.units is not None:
-            suspects = np.union1d(suspects, np.flatnonzero(design.norms * self._units > limit))
-        if len(suspects) > 1 and is_free is not None:
-            suspects = suspects[is_free(column_rounding(design, single))[suspects]]
-        if len(suspects) < 2:
+        if self._size < limit and self._survey.units is None and not self._has_parallel:
             return NONE
-        if (key := (single, suspects.tobytes())) not in self._found:
-            hiding = np.zeros(len(self._units), bool)
-            means = design.norms[suspects] / math.sqrt(design.total) * self._units[suspects]
-            hiding[suspects] = _has_two_scales(sample := self._magnitudes(suspects), means)
-            # A sample that has met one value or none cannot clear a large column.
-            blind = ~(sample.min(axis=0, where=sample > 0, initial=np.inf) < sample.max(axis=0))
-            hiding[suspects] |= blind & (means * math.sqrt(design.total) > limit)
-            self._found[key] = NONE
-            if np.count_nonzero(hiding) > 1:
-                search = Dependence(design, single, np.ones((1, len(hiding))), hiding)
-                self._found[key] = search.masked(self._X, self._units)
+        free = design.norms > 0
+        if is_free is not None:
+            free &= is_free(column_rounding(design, single))
+        if np.count_nonzero(free) < 2:
+            return NONE
+        if (key := (single, free.tobytes())) not in self._found:
+            large = design.norms * self._units > limit
+            suspects = np.flatnonzero(free & (large | self._parallel(free)))
+            self._found[key] = self._search(suspects, large, single) if len(suspects) > 1 else NONE
         return self._found[key]
 
+    def _search(self, suspects: Indices, large: Mask, single: bool) -> Indices:
+        design, sample = self._survey.design, self._magnitudes(suspects)
+        means = design.norms[suspects] / math.sqrt(design.total) * self._units[suspects]
+        # A sample that has met one value or none cannot clear a large column.
+        blind = ~(sample.min(axis=0, where=sample > 0, initial=np.inf) < sample.max(axis=0))
+        hiding = np.zeros(len(large), bool)
+        hiding[suspects] = _has_two_scales(sample, means) | (blind & large[suspects])
+        if np.count_nonzero(hiding) < 2:
+            return NONE
+        search = Dependence(design, single, np.ones((1, len(hiding))), hiding)
+        return search.masked(self._X, self._units)
+
+    def _cosines(self) -> Floats:
+        return np.abs(self._survey.correlation) / self._survey.design.norms
+
     @cached_property
-    def _parallel(self) -> Indices:
+    def _has_parallel(self) -> bool:
+        return HOST.any(_close(np.sort(self._cosines())))
+
+    def _parallel(self, among: Mask) -> Mask:
         """Columns with the same huge rows are parallel, in whatever units they are."""
-        cosines = np.abs(self._survey.correlation) / self._survey.design.norms
-        order = cosines.argsort()
-        ranked = cosines[order]
-        close = ranked[:-1] > (1 - PARALLEL) * ranked[1:]
-        return np.union1d(order[:-1][close], order[1:][close]) if HOST.any(close) else NONE
+        cosines, parallel = self._cosines(), np.zeros(len(among), bool)
+        order = np.flatnonzero(among)[cosines[among].argsort()]
+        close = _close(cosines[order])
+        parallel[order[:-1][close]] = parallel[order[1:][close]] = True
+        return parallel
 
     def _magnitudes(self, columns: Indices) -> Floats:
         """A sample of each column, padded with zeros."""
@@ -83,6 +95,10 @@ class Masking:
         rows = np.random.default_rng(0).choice(n, count, replace=False)
         part = X.take_rows(X.space.asarray(np.sort(rows)))
         return np.abs(part.space.to_host(part.rows(0, len(rows))))
+
+
+def _close(ranked: Floats) -> Mask:
+    return ranked[:-1] > (1 - PARALLEL) * ranked[1:]
 
 
 def _has_two_scales(sample: Floats, means: Floats) -> Mask:
