@@ -138,7 +138,7 @@ class NonNegative(TargetProblem):
         if not len(suspects := self._suspects()):
             return None
         W = state.W[suspects]
-        search = Dependence(state.design, self._X.single, W, W.any(axis=0))
+        search = Dependence(state.design, self._X.single, W, np.count_nonzero(W, axis=0) > 0)
         groups: dict[tuple[int, ...], list[int]] = {}
         for t, w in zip(suspects, W, strict=True):
             if len(held := search.redundant(w, positive=True)):

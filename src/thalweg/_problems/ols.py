@@ -216,7 +216,8 @@ class LeastSquares(TargetProblem):
         targets, units, W = self._units.targets, self._units.columns, self._solution.W
         design, norms = targets.design, targets.design.norms
         sizes = dependence.uncentred_norms(design)
-        long = (np.abs(W) * sizes > dependence.CANCELLING_TERM * targets.norms[:, None]).any(axis=0)
+        terms = np.abs(W) * sizes > dependence.CANCELLING_TERM * targets.norms[:, None]
+        long = np.count_nonzero(terms, axis=0) > 0
         search = dependence.Dependence(design, self._X.single, W[suspects], long)
         basis, dependent, table = search.null_vectors()
         if not len(dependent):

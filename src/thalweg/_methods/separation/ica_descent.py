@@ -152,7 +152,7 @@ class IcaDescent:
         if self._orthogonal:  # they are white only on the sample
             W = product(inverse_root(self._source_covariance(W)), W)
         self._lbfgs.forget()
-        self._dependence = np.ones(W.shape)
+        self._dependence = np.ones((len(W), len(W)))
         other = yield from self._descend(W, stage)
         better = other.objective < point.objective or not len(
             ica_skew.coskewed(product(other.W[suspects], Z))
