@@ -63,6 +63,15 @@ def test_least_squares(rng, solver, kind):
     assert kind not in (float32_shares, kelvins) or np.abs(fit.coef).max() < 100
 
 
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_a_nearly_null_vector_is_not_taken_for_a_null_one(seed):
+    """The dummies sum to the intercept's column, so those of least norm sum to zero."""
+    X, y, *_ = problem(np.random.default_rng(seed), "ols", stamps, 2500)
+    fit = unpenalised("ols", X, y)
+    assert fit.converged
+    assert fit.coef[:2500].mean() == pytest.approx(0, abs=1e-6)
+
+
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("solver", LOGISTIC)
 def test_logistic_regression(rng, solver, kind):

@@ -21,6 +21,8 @@ MAX_NULLITY = 6
 # A random vector is fitted to this share of its norm. What is left of it is null if it is longer
 # than the second figure: a standard normal component falls short once in 100,000 times.
 PROBE_ACCURACY, NULL_LENGTH = 1e-12, 1e-5
+# A unit vector is null if a fit leaves this much of it.
+NULL_SHARE = 0.5
 # Entries of a null vector under this are taken for the error of its solve.
 NULL_NOISE = 1e-8
 # The least norm is proven only if the last, scaled solve moves the coefficients by less than this.
@@ -130,25 +132,40 @@ class MatrixFree:
 
     def _null_vectors(self) -> Generator[Standing, None, tuple[Floats, bool]]:
         """Orthonormal vectors for columns at unit norm, and whether they span the null space."""
-        design, p = self._targets.design, len(self._live)
+        p = len(self._live)
         rng, vectors = np.random.default_rng(0), np.empty((0, p))
         while len(vectors) <= MAX_NULLITY:
-            v = rng.standard_normal(p) * np.sqrt(self._scales)
-            y, goal = self._targets.fitted(v[None, :])[0, :], PROBE_ACCURACY * math.sqrt(p)
-            for point in cgls(design, y, np.zeros(p), self._scaled, 0.0, goal):
-                if not point.stationary:
-                    yield self._standing()
-            if not point.stationary:
-                break
-            rest = (v - point.w) * design.norms
-            for _ in range(2):
-                rest -= np.einsum("i,ij->j", HOST.dots(vectors, rest), vectors)
-            if (length := math.sqrt(HOST.dot(rest, rest))) < NULL_LENGTH:
-                return vectors, True
-            vectors = np.vstack([vectors, rest / length])
+            v, length, kept = rng.standard_normal(p) * self._live, 1.0, 0.0
+            # A solve also leaves a little along vectors that are only nearly null. At unit length
+            # that shrinks again, which a null vector does not.
+            while kept < NULL_SHARE:
+                if (rest := (yield from self._unfitted(v, vectors))) is None:
+                    return vectors, False
+                kept = math.sqrt(HOST.dot(rest, rest))
+                if (length := length * kept) < NULL_LENGTH:
+                    return vectors, True
+                v = rest / kept
+            vectors = np.vstack([vectors, v])
             if length**2 > 4 * MAX_NULLITY:  # its mean is the number of vectors still to find
                 break
         return vectors, False
+
+    def _unfitted(self, v: Floats, known: Floats) -> Generator[Standing, None, Floats | None]:
+        """What a fit of Z @ v misses of v, apart from the `known` null vectors; None if it fails.
+
+        All are for columns at unit norm.
+        """
+        design, p, w = self._targets.design, len(v), v * np.sqrt(self._scales)
+        y, goal = self._targets.fitted(w[None, :])[0, :], PROBE_ACCURACY * math.sqrt(p)
+        for point in cgls(design, y, np.zeros(p), self._scaled, 0.0, goal):
+            if not point.stationary:
+                yield self._standing()
+        if not point.stationary:
+            return None
+        rest = (w - point.w) * design.norms
+        for _ in range(2):
+            rest -= np.einsum("i,ij->j", HOST.dots(known, rest), known)
+        return rest
 
     def _null_space(self, vectors: Floats) -> NullSpace:
         dependent = np.zeros(len(vectors), np.intp)
