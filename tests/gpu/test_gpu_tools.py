@@ -4,12 +4,14 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pytest
 import scipy.sparse as sp
 from gpu_cases import SOLVERS
 
 import thalweg as tw
 from asv_bench import check_gpu
 from asv_bench.benchmarks.common import bind
+from thalweg._backends import dlpack
 
 PAGE = Path(__file__).parents[2] / "docs" / "gpu.md"
 
@@ -45,3 +47,12 @@ def test_the_plain_losses_are_the_same_losses(cupy):
 
 def test_benchmarks_move_sparse_matrices(cupy):
     assert "CUDA sparse" in bind("cupy", tw.ols, sp.csr_array(np.eye(3)), np.ones(3))().method
+
+
+@pytest.mark.parametrize(
+    ("version", "used"),
+    [("13.6.0", False), ("14.0.1", False), ("14.1.0", True), ("15.0.0a1", True)],
+)
+def test_an_old_cupy_is_left_alone(cupy, monkeypatch, version, used):
+    monkeypatch.setattr(cupy, "__version__", version)
+    assert dlpack._has_cupy.__wrapped__() is used

@@ -10,11 +10,13 @@ from types import SimpleNamespace
 from typing import Any
 
 import array_api_compat as compat
+from numpy.lib import NumpyVersion
 
 from .._typing import Array
 from .space import Space, generic_forced
 
 DLPACK_CUDA = 2
+MIN_CUPY = "14.1.0"  # as the cuda12 and cuda13 extras ask
 
 
 class ViewedSpace(Space):
@@ -79,4 +81,5 @@ def _cuda_space() -> Any:
 
 @cache
 def _has_cupy() -> bool:
-    return find_spec("cupy") is not None
+    """An older one may be there for another package, and must not stop the generic code."""
+    return bool(find_spec("cupy")) and NumpyVersion(import_module("cupy").__version__) >= MIN_CUPY

@@ -17,7 +17,8 @@ from .._methods.design import Survey
 from .._methods.rounding import EPS, EPS_FLOAT32
 from .._typing import Floats, Indices, Mask
 
-# A column's rounding hides an entry if it is over this share of it.
+# A column is large, and so a suspect even with no parallel one, if a typical entry's rounding is
+# over this.
 VISIBLE_ROUNDING = 1e-7
 # Columns may be parallel if their cosines with y agree to this share.
 PARALLEL = 1e-9
