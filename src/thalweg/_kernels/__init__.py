@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from . import softmax as softmax
     from . import sparse as sparse
     from . import sparse_products as sparse_products
+    from . import table as table
     from . import tensors as tensors
 
 # Level: the suffix of its builds, and the x86-64 level that they need.

@@ -84,6 +84,7 @@ kernels = [
   'softmax',
   'sparse',
   'sparse_products',
+  'table',
   'tensors',
 ]
 

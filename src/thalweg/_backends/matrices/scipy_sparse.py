@@ -19,6 +19,10 @@ MAX_PATCHED = 16
 MIN_PATCHED_ENTRIES = 2**17
 # Interleaving vectors takes a cache line for each position, which needs this many entries to pay.
 INTERLEAVED_ENTRIES = 2
+# Copying a tall matrix into a `Table` takes about this many passes, so it waits for as many.
+TABLE_PASSES = 2
+# With fewer rows, a pass is mostly calls.
+MIN_TABLE_ROWS = 2**13
 
 
 class SparseMatrix(CompressedMatrix):
@@ -103,9 +107,14 @@ class SparseMatrix(CompressedMatrix):
 
 
 class CompiledSparseMatrix(SparseMatrix):
-    """Uses either layout as it comes. A subset of columns is a compact CSR copy."""
+    """Uses either layout as it comes. A subset of columns is a compact CSR copy.
+
+    A table of dummies that is read again and again is also copied, into a quicker layout.
+    """
 
     name = "Cython sparse"
+    _passes = 0
+    _copy: "_kernels.table.Table | None" = None
 
     def __init__(self, X: Any, shift: Floats | None = None) -> None:
         super().__init__(X, shift)
@@ -114,6 +123,21 @@ class CompiledSparseMatrix(SparseMatrix):
     @cached_property
     def _lines(self) -> Any:
         return lines(self._X)
+
+    def _table(self) -> "_kernels.table.Table | None":
+        """Count a pass, and return the copy that serves it, if any."""
+        self._passes += 1
+        if self._passes == TABLE_PASSES + 1 and self._may_be_table():
+            self._copy = _kernels.table.Table.of(self.sparse_rows(), self.shape[1])
+        return self._copy
+
+    def _may_be_table(self) -> bool:
+        """In CSC, few columns may end on another value than they start. Text needs no transpose."""
+        (n, p), data, ends = self.shape, self._X.data, self._X.indptr
+        if not (tall := n >= max(p, MIN_TABLE_ROWS)) or self._by_rows:
+            return tall
+        filled = np.flatnonzero(np.diff(ends))
+        return np.count_nonzero(data[ends[filled]] != data[ends[filled + 1] - 1]) < self.entries / n
 
     def _like(self, X: Any, shift: Floats | None = None) -> Any:
         return CompiledSparseMatrix(X, shift)
@@ -133,9 +157,13 @@ class CompiledSparseMatrix(SparseMatrix):
         return self._like(X, self.shift[columns])
 
     def matvec(self, w: Floats) -> Floats:
+        if table := self._table():
+            return table.gather(w)
         return self._lines.gather(w) if self._by_rows else self._lines.scatter(w)
 
     def rmatvec(self, r: Floats) -> Floats:
+        if table := self._table():
+            return table.scatter(r)
         return self._lines.scatter(r) if self._by_rows else self._lines.gather(r)
 
     def matmat(self, W: Floats) -> Floats:
@@ -162,9 +190,13 @@ class CompiledSparseMatrix(SparseMatrix):
         return _kernels.qr.triangle(np.ascontiguousarray(block), None, zeros, None, None)
 
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
+        if table := self._table():
+            return table.normal(v, weights)
         return self._lines.normal(v, weights) if self._by_rows else super().normal(v, weights)
 
     def moments(self, y: Floats, weights: Floats | None) -> Moments:
+        if table := self._table():
+            return Moments(*table.moments(weighted(y, weights), weights))
         return Moments(*self._lines.moments(weighted(y, weights), weights, self._by_rows))
 
     def gram(self, weights: Floats | None, start: int = 0) -> Floats:

@@ -16,6 +16,7 @@ import math
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from ..._model.rounding import EPS, MAX_CANCELLATION, RESIDUAL_EPS, SAFE_SQUARES
 from ..._typing import Array, Floats
 from .. import costs
 from .factor import LEAST_RIDGE, Factor
+from .iterative import conjugate_gradients
 from .sparse import host_weights
 from .system import LinearSystem
 
@@ -33,6 +35,9 @@ from .system import LinearSystem
 STEPS = 50
 # Iterations in a row without progress before a solve is given up.
 PATIENCE = 20
+# With this many rows for each column, the first steps square the condition number to save time.
+# They cut the correlations to this share, which is well above their rounding.
+TALL, HEAD_START = 4, 1e-10
 
 
 class Iterate(NamedTuple):
@@ -149,6 +154,7 @@ def cgls(
     X, space = design.matrix, design.matrix.column_space
     y_norm, cosine = math.sqrt(design.squares(y)), 0 if goal else finest_cosine(design, tol)
     inverse = np.divide(1, design.matrix_norms, out=np.zeros(len(w)), where=design.norms > 0)
+    w = _head_start(design, y, w, precondition)
     r, directions, xp = design.subtract(y, w), Directions(design, precondition), space.xp
     w, inverse, norms, sizes = map(space.asarray, (w, inverse, design.norms, design.matrix_norms))
     lowest, calmest, idle = math.inf, math.inf, 0
@@ -187,6 +193,18 @@ def cgls(
         w, r = w + length * direction.w, design.centred(r + length * direction.r)[0]
     w = space.to_host(w)
     yield Iterate(w, design.squares(design.subtract(y, w)), stationary=False, last=True)
+
+
+def _head_start(design: Design, y: Array, w: Floats, precondition: Preconditioner) -> Floats:
+    """The first steps for a tall X update Z'Sr, which takes no vector of length n."""
+    (n, p), space = design.matrix.shape, design.matrix.column_space
+    if n < TALL * p or precondition.factor is not None:
+        return w
+    c = space.asarray(design.correlate(design.subtract(y, w) if w.any() else y))
+    step = space.asarray(np.zeros(p))
+    steps = conjugate_gradients(design.normal_on(space), precondition, step, c, HEAD_START, space)
+    deque(islice(steps, STEPS), maxlen=0)
+    return w + space.to_host(step)
 
 
 def _product(design: Design, a: Array, b: Array) -> float:
