@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from operator import mul
+from operator import add, mul
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -161,7 +161,17 @@ class Space:
 
     def dot(self, a: Array, b: Array) -> float:
         """The product of two contiguous float64 vectors, on the host."""
-        return _kernels.dense.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
+        return _kernels.reductions.dot(a, b) if self.xp is np else float(self.xp.sum(a * b))
+
+    def combine(self, *terms: tuple[Any, ...], constant: float = 0.0, out: Array = None) -> Array:
+        """The constant plus each term in turn: a number times one float64 vector, or times two.
+
+        The result may take the memory of `out`, a new vector that the caller has done with.
+        """
+        if self.compiled:
+            return _kernels.combination.combine(terms, constant, out)
+        parts = (reduce(mul, term[1:] if term[0] == 1 else term[::-1]) for term in terms)
+        return reduce(add, parts, constant) if constant or len(terms) == 1 else reduce(add, parts)
 
     def sum(self, a: Array) -> float:
         """The sum of a vector, on the host."""

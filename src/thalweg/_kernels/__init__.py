@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from . import ajd as ajd
     from . import barrier as barrier
     from . import centring as centring
+    from . import combination as combination
     from . import dense as dense
     from . import dual_sweep as dual_sweep
     from . import elimination as elimination

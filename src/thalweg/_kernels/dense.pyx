@@ -34,6 +34,13 @@ cdef enum:
 cdef double NANOSECONDS_PER_ENTRY = 0.15
 cdef double NANOSECONDS_PER_MISS = 3
 
+cdef enum Pass:
+    ROW_SUMS
+    ROW_SQUARES
+    COLUMN_SUMS
+    MOMENTS
+    RESIDUALS
+
 cdef struct Job:
     View X
     const double* vector
@@ -41,6 +48,69 @@ cdef struct Job:
     bint moments, squared
     double* out
     Py_ssize_t height, width  # of one task's block
+    const double* y  # with the offset, only for residuals
+    double offset
+
+cdef struct Block:
+    Py_ssize_t top, bottom, left, right
+    double* out  # this piece's sums: p products, then for moments p sums and p squares
+
+
+cdef inline bint has_short_rows(const View* X) noexcept nogil:
+    return X.by_rows and X.columns == NULL and 1 < X.p < SHORT_ROW
+
+
+cdef inline void short_rows(
+    Pass kind, const Job* job, const real* X, Block* b, Py_ssize_t p
+) noexcept nogil:
+    """Row by row. For a constant p, the row and the sums stay in registers."""
+    cdef double z[SHORT_ROW]
+    cdef double w[SHORT_ROW]
+    cdef double shift[SHORT_ROW]
+    cdef double sums[3][SHORT_ROW]
+    cdef double r, weight, offset = job.offset if kind == RESIDUALS else 0
+    cdef bint across = kind == ROW_SUMS or kind == ROW_SQUARES or kind == RESIDUALS
+    cdef Py_ssize_t i, j, g
+    for j in range(p):
+        w[j], shift[j] = job.vector[j] if across else 0, job.X.shift[j]
+        sums[0][j] = sums[1][j] = sums[2][j] = 0
+    for i in range(b.top, b.bottom):
+        if 2 * p >= SHORT_ROW:  # still shorter rows do not wait for memory
+            prefetch(X + i * p + AHEAD)
+        r, weight = 0 if across else job.vector[i], 1 if job.weights == NULL else job.weights[i]
+        for j in range(p):
+            z[j] = X[i * p + j] - shift[j]
+            if across:
+                r += (z[j] * z[j] if kind == ROW_SQUARES else z[j]) * w[j]
+        if kind == RESIDUALS:
+            job.out[i] = r = ((0 if job.y == NULL else job.y[i]) - r) + offset
+            r *= weight
+        elif across:
+            job.out[i] = r
+            continue
+        for j in range(p):
+            sums[0][j] += r * z[j]
+            if kind == MOMENTS:
+                sums[1][j] += weight * z[j]
+                sums[2][j] += weight * z[j] * z[j]
+    for g in range(0 if b.out == NULL else 3 if kind == MOMENTS else 1):
+        for j in range(p):
+            b.out[g * p + j] += sums[g][j]
+
+
+cdef inline void any_short_rows(Pass kind, const Job* job, const real* X, Block* b) noexcept nogil:
+    if job.X.p == 2:
+        short_rows(kind, job, X, b, 2)
+    elif job.X.p == 3:
+        short_rows(kind, job, X, b, 3)
+    elif job.X.p == 4:
+        short_rows(kind, job, X, b, 4)
+    elif job.X.p == 5:
+        short_rows(kind, job, X, b, 5)
+    elif job.X.p == 6:
+        short_rows(kind, job, X, b, 6)
+    else:
+        short_rows(kind, job, X, b, 7)
 
 
 cdef inline void add_columns(
@@ -103,7 +173,12 @@ cdef inline void dot_rows(
 
 
 cdef void multiply_rows(Job* job, const real* X, Py_ssize_t top, Py_ssize_t n) noexcept nogil:
-    if job.X.by_rows and job.squared:
+    cdef Block b = Block(top, top + n, 0, job.X.p, NULL)
+    if has_short_rows(&job.X) and job.squared:
+        any_short_rows(ROW_SQUARES, job, X, &b)
+    elif has_short_rows(&job.X):
+        any_short_rows(ROW_SUMS, job, X, &b)
+    elif job.X.by_rows and job.squared:
         dot_rows(job, X, top, n, True)
     elif job.X.by_rows:
         dot_rows(job, X, top, n, False)
@@ -127,7 +202,7 @@ def matvec(
 ):
     """Z @ w or Z**2 @ w, for Z = X[:, columns] - shift."""
     cdef Job job
-    job.X, job.squared = view(X, columns, shift), squared
+    job.X, job.squared, job.weights = view(X, columns, shift), squared, NULL
     out = np.empty(job.X.n)
     job.vector, job.out = doubles(w), doubles(out)
     cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * job.X.n * job.X.p)
@@ -138,11 +213,6 @@ def matvec(
     with nogil:
         run(matvec_task, &job, ceil_div(job.X.n, job.height), threads)
     return out
-
-
-cdef struct Block:
-    Py_ssize_t top, bottom, left, right
-    double* out  # this piece's sums: p products, then for moments p sums and p squares
 
 
 cdef inline void sum_columns(Job* job, const real* X, Block* b, bint moments) noexcept nogil:
@@ -230,7 +300,11 @@ cdef inline void sum_rows(
 
 cdef void sum_block(Job* job, const real* X, Block* b) noexcept nogil:
     # Constant flags, so that each loop is compiled without the sums that it does not need.
-    if job.X.by_rows and job.X.columns != NULL:
+    if has_short_rows(&job.X) and job.moments:
+        any_short_rows(MOMENTS, job, X, b)
+    elif has_short_rows(&job.X):
+        any_short_rows(COLUMN_SUMS, job, X, b)
+    elif job.X.by_rows and job.X.columns != NULL:
         sum_rows(job, X, b, job.X.columns, job.moments)
     elif job.X.by_rows and job.moments:
         sum_rows(job, X, b, NULL, True)
@@ -293,60 +367,15 @@ def moments(
 
 cdef struct Fused:
     Job product, sums
-    const double* y
-    const double* weights
-    double offset
     Py_ssize_t height  # of a piece
-
-
-cdef inline void fit_rows(Fused* fused, const real* X, Block* b, Py_ssize_t p) noexcept nogil:
-    """Both products, row by row. For a constant p, the row and the sums stay in registers."""
-    cdef double z[SHORT_ROW]
-    cdef double w[SHORT_ROW]
-    cdef double shift[SHORT_ROW]
-    cdef double sums[SHORT_ROW]
-    cdef double r, offset = fused.offset
-    cdef Py_ssize_t i, j
-    for j in range(p):
-        w[j], shift[j], sums[j] = fused.product.vector[j], fused.product.X.shift[j], 0
-    for i in range(b.top, b.bottom):
-        if 2 * p >= SHORT_ROW:  # still shorter rows do not wait for memory
-            prefetch(X + i * p + AHEAD)
-        r = 0
-        for j in range(p):
-            z[j] = X[i * p + j] - shift[j]
-            r += z[j] * w[j]
-        fused.product.out[i] = r = ((0 if fused.y == NULL else fused.y[i]) - r) + offset
-        if fused.weights != NULL:
-            r *= fused.weights[i]
-        for j in range(p):
-            sums[j] += r * z[j]
-    for j in range(p):
-        b.out[j] += sums[j]
-
-
-cdef void fit_short_rows(Fused* fused, const real* X, Block* b) noexcept nogil:
-    cdef Py_ssize_t p = fused.sums.X.p
-    if p == 2:
-        fit_rows(fused, X, b, 2)
-    elif p == 3:
-        fit_rows(fused, X, b, 3)
-    elif p == 4:
-        fit_rows(fused, X, b, 4)
-    elif p == 5:
-        fit_rows(fused, X, b, 5)
-    elif p == 6:
-        fit_rows(fused, X, b, 6)
-    else:
-        fit_rows(fused, X, b, 7)
 
 
 cdef void residual_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     cdef Fused* fused = <Fused*>argument
     cdef Job sums = fused.sums
-    cdef double* r = fused.product.out
+    cdef Job* job = &fused.product
+    cdef double* r = job.out
     cdef double heavy[SPAN]
-    cdef bint is_short = sums.X.by_rows and sums.X.columns == NULL and 1 < sums.X.p < SHORT_ROW
     cdef Py_ssize_t i, block, height = fused.product.height
     cdef Block b
     b.left, b.right, b.out = 0, sums.X.p, sums.out + index * sums.X.p
@@ -354,16 +383,16 @@ cdef void residual_task(void* argument, Py_ssize_t index, int slot) noexcept nog
         b.top, b.bottom = block * height, min((block + 1) * height, sums.X.n)
         if b.top >= b.bottom:
             return
-        if is_short and sums.X.single:
-            fit_short_rows(fused, <const float*>sums.X.data, &b)
+        if has_short_rows(&sums.X) and sums.X.single:
+            any_short_rows(RESIDUALS, job, <const float*>sums.X.data, &b)
             continue
-        if is_short:
-            fit_short_rows(fused, <const double*>sums.X.data, &b)
+        if has_short_rows(&sums.X):
+            any_short_rows(RESIDUALS, job, <const double*>sums.X.data, &b)
             continue
-        matvec_task(&fused.product, block, slot)
+        matvec_task(job, block, slot)
         for i in range(b.top, b.bottom):
-            r[i] = ((0 if fused.y == NULL else fused.y[i]) - r[i]) + fused.offset
-            heavy[i - b.top] = r[i] if fused.weights == NULL else r[i] * fused.weights[i]
+            r[i] = ((0 if job.y == NULL else job.y[i]) - r[i]) + job.offset
+            heavy[i - b.top] = r[i] if job.weights == NULL else r[i] * job.weights[i]
         sums.vector = &heavy[0] - b.top
         if sums.X.single:
             sum_block(&sums, <const float*>sums.X.data, &b)
@@ -390,9 +419,10 @@ def residual(
     fused.height = height * ceil_div(v.n, height * MAX_PIECES)
     cdef Py_ssize_t pieces = ceil_div(v.n, fused.height)
     r, out = np.empty(v.n), np.zeros((pieces, v.p))
-    fused.product = Job(v, doubles(w), NULL, False, False, doubles(r), height, v.p)
-    fused.sums = Job(v, NULL, NULL, False, False, doubles(out), height, v.p)
-    fused.y, fused.weights, fused.offset = doubles(y), doubles(weights), offset
+    fused.product = Job(
+        v, doubles(w), doubles(weights), False, False, doubles(r), height, v.p, doubles(y), offset
+    )
+    fused.sums = Job(v, NULL, NULL, False, False, doubles(out), height, v.p, NULL, 0)
     with nogil:
         run(residual_task, &fused, pieces, threads_for(2 * NANOSECONDS_PER_ENTRY * v.n * v.p))
     return r, out.sum(axis=0)
@@ -426,12 +456,3 @@ def copy_columns(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray out):
     cdef int threads = threads_for(NANOSECONDS_PER_MISS * job.X.n * job.X.p)
     with nogil:
         run(copy_task, &job, ceil_div(job.X.n, COPIED_ROWS), threads)
-
-
-def dot(cnp.ndarray a, cnp.ndarray b):
-    """a @ b. BLAS would start threads that spin on the cores that the pool needs."""
-    cdef Py_ssize_t i, n = cnp.PyArray_SIZE(a)
-    cdef double result = 0
-    for i in range(ceil_div(n, SPAN)):
-        result += vectors.dot(doubles(a) + i * SPAN, doubles(b) + i * SPAN, min(SPAN, n - i * SPAN))
-    return result

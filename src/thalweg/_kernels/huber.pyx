@@ -3,7 +3,7 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport copysign, fabs
+from libc.math cimport copysign, fabs, sqrt
 from libc.string cimport memset
 
 from thalweg._kernels.dense_view cimport doubles
@@ -154,3 +154,46 @@ def derivatives(
     with nogil:
         run(derivatives_task, &job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
     return dual, curvature
+
+
+cdef void pinball_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef double losses[BLOCK]
+    cdef double r
+    cdef const double* s
+    cdef Py_ssize_t i, n, top = index * TASK_ROWS
+    while top < min((index + 1) * TASK_ROWS, job.n):
+        n, s = min(BLOCK, job.n - top), part(job.weights, top, ONES)
+        for i in range(n):
+            r = s[i] * job.residual[top + i]
+            losses[i] = (job.t if r > 0 else job.t - 1) * r
+        job.out[index] += dot(losses, ONES, n)
+        top += BLOCK
+
+
+def pinball(cnp.ndarray residual, cnp.ndarray weights, double quantile):
+    cdef Job job
+    job.n, job.residual, job.weights = len(residual), doubles(residual), doubles(weights)
+    cdef Py_ssize_t tasks = ceil_div(job.n, TASK_ROWS)
+    out = np.zeros(tasks)
+    job.t, job.out = quantile, doubles(out)
+    with nogil:
+        run(pinball_task, &job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
+    return job.out[0] if tasks == 1 else float(out.sum())
+
+
+cdef void roots_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    cdef Job* job = <Job*>argument
+    cdef double constant = job.t, most = job.bound
+    cdef Py_ssize_t i
+    for i in range(index * TASK_ROWS, min((index + 1) * TASK_ROWS, job.n)):
+        job.out[i] = 1 / sqrt(min(job.out[i] + constant, most))
+
+
+def inverse_roots(cnp.ndarray squares, double constant, double most):
+    """1 / sqrt(min(squares + constant, most)), in place."""
+    cdef Job job
+    job.n, job.out, job.t, job.bound = len(squares), doubles(squares), constant, most
+    with nogil:
+        run(roots_task, &job, ceil_div(job.n, TASK_ROWS), threads_for(NANOSECONDS_PER_ROW * job.n))
+    return squares

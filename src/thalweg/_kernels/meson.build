@@ -61,6 +61,7 @@ kernels = [
   'ajd',
   'barrier',
   'centring',
+  'combination',
   'dense',
   'dual_sweep',
   'elimination',

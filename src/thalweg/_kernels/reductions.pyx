@@ -5,10 +5,11 @@ import numpy as np
 cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 
+from thalweg._kernels cimport vectors
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.short cimport floats, new_vector
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport ceil_div, dot, prefetch
+from thalweg._kernels.vectors cimport ceil_div, prefetch
 
 cdef extern from "numpy/arrayobject.h":
     cnp.npy_intp PyArray_CountNonzero(cnp.ndarray array) except -1
@@ -19,7 +20,7 @@ cdef enum:
     # Longer sums are halved, so that their rounding grows with the logarithm of their length.
     RUN = 256
     # Entries in one task. Fewer in all are summed without the pool.
-    TASK_ENTRIES = 131072
+    TASK_ENTRIES = 65536
     # Rows that are copied side by side, and entries of each that are copied at a time.
     GROUP = 32
     STRIP = 16
@@ -34,7 +35,7 @@ for _index in range(RUN):
 cdef double pairwise(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     """a @ b, where NULL for b stands for ones."""
     if n <= RUN:
-        return dot(a, <const double*>ONES if b == NULL else b, n)
+        return vectors.dot(a, <const double*>ONES if b == NULL else b, n)
     cdef Py_ssize_t half = (n // RUN + 1) // 2 * RUN
     return pairwise(a, b, half) + pairwise(a + half, b if b == NULL else b + half, n - half)
 
@@ -84,6 +85,13 @@ def total(values):
     if cnp.PyArray_SIZE(a) > TASK_ENTRIES:
         return float(row_products(doubles(a), NULL, 1, cnp.PyArray_SIZE(a), 0)[0])
     return pairwise(doubles(a), NULL, cnp.PyArray_SIZE(a))
+
+
+def dot(cnp.ndarray a, cnp.ndarray b):
+    """a @ b, if both are contiguous. BLAS's threads would spin on the cores that the pool needs."""
+    if cnp.PyArray_SIZE(a) > TASK_ENTRIES:
+        return float(row_products(doubles(a), doubles(b), 1, cnp.PyArray_SIZE(a), 0)[0])
+    return pairwise(doubles(a), doubles(b), cnp.PyArray_SIZE(a))
 
 
 def row_totals(rows):

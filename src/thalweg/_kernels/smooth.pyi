@@ -10,6 +10,16 @@ def evaluate(
     datafit: Datafit, start: Floats, direction: Floats, t: float
 ) -> tuple[Floats, Floats, Floats, float, float, float, float, float]: ...
 def fenchel_gap(datafit: Datafit, z: Floats, u: Floats, scale: float) -> float: ...
+def predict(
+    datafit: Datafit,
+    z: Floats,
+    residual: Floats,
+    curvature: Floats,
+    before: Floats,
+    model: Floats,
+    product: Floats,
+    offset: float,
+) -> tuple[Floats, float, float, float]: ...
 def minimise(
     X: Floats,
     datafit: Datafit,

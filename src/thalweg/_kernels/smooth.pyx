@@ -20,7 +20,7 @@ from thalweg._kernels.separable cimport (
     violation,
 )
 from thalweg._kernels.short cimport new_vector
-from thalweg._kernels.thalweg_runtime cimport run, threads_for
+from thalweg._kernels.thalweg_runtime cimport Task, run, threads_for
 from thalweg._kernels.vectors cimport (
     TILE_COLUMNS,
     TILE_ROWS,
@@ -46,6 +46,7 @@ cdef extern from *:
     ctypedef struct Term:
         double value, residual, curvature
     Term term_of(int, double, double, double, double) noexcept nogil
+    double clip_of(int, double, double, double, double, double, double) noexcept nogil
     double gap_of(int, double, double, double, double, double) noexcept nogil
 
 
@@ -136,7 +137,7 @@ cdef inline void block_of(
         for i in range(n):
             value[i] = gap_of(family, power, y[i], saturated[i], start[i], t * direction[i] / s[i])
     else:
-        for i in range(n):
+        for i in range(n if job.z != job.start else 0):
             job.z[top + i] = start[i] + t * direction[i]
         for i in range(n):
             term = term_of(family, power, y[i], saturated[i], job.z[top + i])
@@ -178,29 +179,77 @@ cdef void rows_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
     add_rows(job, index * TASK, min((index + 1) * TASK, job.n), job.sums + index * SUMS)
 
 
-cdef list sum_rows(Job* job):
+cdef list sum_rows(Job* job, Task task):
     cdef Py_ssize_t tasks = ceil_div(job.n, TASK)
     sums = np.zeros((tasks, SUMS))
     job.sums = doubles(sums)
     with nogil:
-        run(rows_task, job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
+        run(task, job, tasks, threads_for(NANOSECONDS_PER_ROW * job.n))
     return (sums[0] if tasks == 1 else sums.sum(axis=0)).tolist()
 
 
 def evaluate(datafit, cnp.ndarray start, cnp.ndarray direction, double t):
     """The fields of `Derivatives` at z = start + t * direction."""
     cdef Job job = job_for(datafit)
-    z, residual, curvature = new_vector(job.n), new_vector(job.n), new_vector(job.n)
+    z = new_vector(job.n) if t else start
+    residual, curvature = new_vector(job.n), new_vector(job.n)
     job.start, job.direction, job.t = doubles(start), doubles(direction), t
     job.z, job.residual, job.curvature = doubles(z), doubles(residual), doubles(curvature)
-    return z, residual, curvature, *sum_rows(&job)
+    return z, residual, curvature, *sum_rows(&job, rows_task)
 
 
 def fenchel_gap(datafit, cnp.ndarray z, cnp.ndarray u, double scale):
     """The data term's bracket of the gap, at the dual point scale * u."""
     cdef Job job = job_for(datafit)
     job.start, job.direction, job.t, job.z = doubles(z), doubles(u), scale, NULL
-    return sum_rows(&job)[VALUE]
+    return sum_rows(&job, rows_task)[VALUE]
+
+
+cdef struct Prediction:
+    Job rows  # of the gap, whose dual point is u
+    const double* before
+    const double* model
+    const double* product
+    double offset
+    double* u
+
+
+cdef void prediction_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
+    """Its sums are the gap, then those of u and of |u|."""
+    cdef Prediction* job = <Prediction*>argument
+    cdef Job* rows = &job.rows
+    cdef double* sums = rows.sums + index * SUMS
+    cdef double u[BLOCK]
+    cdef const double* s
+    cdef double offset = job.offset
+    cdef int family = rows.family
+    cdef Py_ssize_t i, k, n, top = index * TASK, end = min(top + TASK, rows.n)
+    while top < end:
+        n, s = min(BLOCK, end - top), block_weights(rows, top)
+        for i in range(n):
+            k = top + i
+            u[i] = clip_of(
+                family, rows.y[k], s[i], rows.residual[k], rows.curvature[k], job.before[k],
+                job.before[k] - job.model[k] * (job.product[k] - offset),
+            )
+        for i in range(n):
+            job.u[top + i], u[i] = u[i], fabs(u[i])
+        sums[1] += dot(job.u + top, ONES, n)
+        sums[2] += dot(u, ONES, n)
+        add_rows(rows, top, top + n, sums)
+        top += n
+
+
+def predict(datafit, z, residual, curvature, before, model, product, double offset):
+    """`SmoothDatafit.predict`."""
+    cdef Prediction job
+    job.rows = job_for(datafit)
+    u = new_vector(job.rows.n)
+    job.rows.start, job.rows.direction, job.rows.t = doubles(z), doubles(u), 1
+    job.rows.z, job.rows.residual, job.rows.curvature = NULL, doubles(residual), doubles(curvature)
+    job.before, job.model, job.product = doubles(before), doubles(model), doubles(product)
+    job.offset, job.u = offset, doubles(u)
+    return u, *sum_rows(&job.rows, prediction_task)[:3]
 
 
 include "small_newton.pxi"

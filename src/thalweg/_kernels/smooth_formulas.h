@@ -78,6 +78,14 @@ FORMULA Term term_of(int family, double power, double y, double saturated, doubl
     return tweedie_term(y, saturated, z, family == POISSON ? 1.0 : family == GAMMA ? 2.0 : power);
 }
 
+// u, which a step has made of `before`, moved into the domain of the conjugate. r and h are the
+// residual and the curvature. All four include the weight.
+FORMULA double clip_of(int family, double y, double weight, double r, double h, double before, double u) {
+    double size = y * u < weight ? y * u : weight;
+    if (family == LOGISTIC) return size > 1e-6 * fabs(before) ? y * size : 0.0;
+    return fabs(u) > 1e-15 * h ? (u < r - h ? r - h : u > r + h ? r + h : u) : 0.0;
+}
+
 // An upper bound on d(z) + d*(-v) + v * z.
 FORMULA double gap_of(int family, double power, double y, double saturated, double z, double v) {
     if (family == LOGISTIC) return logistic_gap(y, z, v);

@@ -19,7 +19,7 @@ import numpy as np
 
 from .._backends.space import HOST, Space
 from .._model.penalties import Penalty
-from .._typing import Array, Floats
+from .._typing import Array, Floats, Indices
 from .linear import conjugate_gradients
 
 # A face is left once its residual has fallen by this factor, since it may be the wrong one.
@@ -32,6 +32,9 @@ CORRECTIONS = 8
 MIN_DAMPING = 1e-2
 # The preconditioner keeps this share of each diagonal entry, so that its inverse keeps its digits.
 MIN_DIAGONAL = 1e-4
+# A zero seldom moves if its correlation is under the first share of its l1, once all conditions
+# hold to within the second.
+NEAR_SHARE, ROUGH_SHARE = 0.6, 0.1
 
 
 class Face(NamedTuple):
@@ -63,14 +66,42 @@ class OrthantCG:
         outer(common, common) is a known part of G, which the preconditioner inverts exactly. The
         vectors of the iteration, and so those of `product`, are arrays of `space`.
         """
+        self._space, self._limit = space, self.products + max_products
+        total, rough = np.zeros(len(w)), np.maximum(tolerance, ROUGH_SHARE * penalty.l1)
+        # While most variables are far from leaving zero, the vectors hold only the others. A rough
+        # solve shows which those are.
+        for goal in (rough, tolerance):
+            near = ((w != 0) | (np.abs(c) >= NEAR_SHARE * penalty.l1)).nonzero()[0]
+            if len(near) > len(w) / 2:
+                w, step = self._solve(product, diagonal, w, c, penalty, tolerance, common)
+                return w, total + step
+            part = diagonal[near], w[near], c[near], penalty.take(near), goal[near]
+            w, subset = w.copy(), _restricted(product, near, len(w), space)
+            w[near], step = self._solve(subset, *part, None if common is None else common[near])
+            total[near] += step
+            if HOST.all(goal[near] == tolerance[near]):
+                break
+            c = penalty.less_ridge(c - space.to_host(product(space.asarray(total))), total)
+        return w, total
+
+    def _solve(
+        self,
+        product: Callable[[Array], Array],
+        diagonal: Floats,
+        w: Floats,
+        c: Floats,
+        penalty: Penalty,
+        tolerance: Floats,
+        common: Floats | None,
+    ) -> tuple[Floats, Floats]:
+        space, xp = self._space, self._space.xp
         diagonal = diagonal if penalty.l2 is None else diagonal + penalty.l2
         self._common = None if common is None else space.asarray(common)
-        self._smooth, self._limit = penalty.is_smooth, self.products + max_products
+        self._smooth = penalty.is_smooth
         parts: list[Array] = [None if part is None else space.asarray(part) for part in penalty]
         l1, self._l2, lower, upper = parts
         diagonal, w, c, tolerance = map(space.asarray, (diagonal, w, c, tolerance))
         self._product, self._diagonal, self._tolerance = product, diagonal, tolerance
-        self._space, xp = space, space.xp
         lower, upper = (-np.inf, np.inf) if lower is None else (lower, upper)
         start, total, before = w, xp.zeros_like(w), -1
         while before < self.products < self._limit:
@@ -146,3 +177,16 @@ class OrthantCG:
         self.products += 1
         product = self._product(v) if self._l2 is None else self._product(v) + self._l2 * v
         return product + self._ridge * v if self._damping else product
+
+
+def _restricted(
+    product: Callable[[Array], Array], places: Indices, size: int, space: Space
+) -> Callable[[Array], Array]:
+    """The product with the rows and columns of G at these places."""
+    whole, moved = space.asarray(np.zeros(size)), space.asarray(places)
+
+    def restricted(v: Array) -> Array:
+        whole[moved] = v
+        return product(whole)[moved]
+
+    return restricted

@@ -109,7 +109,7 @@ class Design:
         if self.mean is None:
             return r, 0.0
         mean = self._mean_of(r)
-        return r - mean, mean
+        return self.matrix.space.combine((1, r), constant=-mean), mean
 
     def _mean_of(self, r: Array) -> float:
         return self.matrix.space.sum(weighted(r, self.weights)) / self.total
@@ -130,12 +130,11 @@ class Design:
 
     def subtract(self, r: Array, w: Floats, recentre: bool = True) -> Array:
         """r - Z @ w, for a centred r."""
-        result = self.matrix.matvec(-w)
-        result += r
-        if self.mean is not None:
-            result += HOST.dot(self.mean, w)
-        if self.mean is not None and recentre:
-            result -= self._mean_of(result)  # only rounding is left, but it would add up
+        combine, result = self.matrix.space.combine, self.matrix.matvec(-w)
+        offset = 0.0 if self.mean is None else HOST.dot(self.mean, w)
+        result = combine((1, result), (1, r), constant=offset, out=result)
+        if self.mean is not None and recentre:  # only rounding is left, but it would add up
+            result = combine((1, result), constant=-self._mean_of(result), out=result)
         return result
 
     def correlate(self, r: Array) -> Floats:
@@ -198,7 +197,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
     fine = 0.0
     if centre:
         fine = design._mean_of(y)
-        y -= fine  # a copy by now
+        y = X.space.combine((1, y), constant=-fine, out=y)  # a copy by now
 
     def measure(matrix: Matrix) -> Moments:
         design.matrix = matrix

@@ -5,7 +5,7 @@ from typing import Self
 
 from ..._typing import Array
 from ..space import Space
-from .smooth import Derivatives, SmoothDatafit, exp_excess, relative_entropy
+from .smooth import SmoothDatafit, exp_excess, relative_entropy
 
 # A share that a step has cut to this part of itself is only what cancellation left of zero.
 CANCELLED = 1e-6
@@ -29,7 +29,7 @@ class Logistic(SmoothDatafit):
         conjugate = xp.where(a > 0, a * xp.log(a) + (1 - a) * xp.log1p(-a), 0.0)
         return self.terms(z)[0] + conjugate + v * z
 
-    def clip(self, u: Array, rows: Derivatives, before: Array) -> Array:
+    def clip(self, u: Array, r: Array, h: Array, before: Array) -> Array:
         xp, size = self.space.xp, self.y * u
         size = xp.minimum(size, 1.0 if self.weights is None else self.weights)
         return xp.where(size > CANCELLED * xp.abs(before), self.y * size, 0.0)

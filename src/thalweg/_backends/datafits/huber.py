@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ... import _kernels
 from ..._typing import Array
 from ..dispatch import blocks
 from ..space import Space
@@ -35,6 +36,14 @@ class Huber:
     weights: Array | None
     inverse_widths: Array | None = None
 
+    def widen(self, squares: Array, constant: float, most: float) -> None:
+        """Let each width be the root of min(squares + constant, most). It may reuse `squares`."""
+        if self.space.compiled:
+            self.inverse_widths = _kernels.huber.inverse_roots(squares, constant, most)
+        else:
+            xp = self.space.xp
+            self.inverse_widths = 1 / xp.sqrt(xp.minimum(squares + constant, float(most)))
+
     def sums(
         self, residual: Array, threshold: float, direction: Array | None = None, t: float = 0.0
     ) -> Sums:
@@ -63,6 +72,8 @@ class Huber:
 
     def pinball(self, residual: Array, quantile: float) -> float:
         """The data term of `quantile_l1`, times the total weight."""
+        if self.space.compiled:
+            return _kernels.huber.pinball(residual, self.weights, quantile)
         r = residual if self.weights is None else self.weights * residual
         return self.space.sum(self.space.xp.maximum(quantile * r, (quantile - 1) * r))
 

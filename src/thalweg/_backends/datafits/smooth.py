@@ -60,21 +60,39 @@ class SmoothDatafit(ABC):
     def recession_signs(self) -> Array | None:
         """±1 where d falls for ever as z goes that way, and 0 elsewhere; None if it never does."""
 
-    def clip(self, u: Array, rows: Derivatives, before: Array) -> Array:
-        """u, which a step has made of `before`, moved into the domain of the conjugate."""
-        xp, r, h = self.space.xp, rows.residual, rows.curvature
+    def clip(self, u: Array, r: Array, h: Array, before: Array) -> Array:
+        """u, which a step has made of `before`, moved into the domain of the conjugate.
+
+        r and h are the residual and the curvature.
+        """
+        xp = self.space.xp
         # A row that a column fits exactly must have a u of exactly zero, not of its rounding.
         return xp.where(xp.abs(u) > ROUNDING * h, xp.minimum(xp.maximum(u, r - h), r + h), 0.0)
 
     def feasible(self, u: Array, rows: Derivatives, before: Array, zero_sum: bool) -> Array:
         """`clip`, with the heavier sign scaled down if u must sum to zero. 0 is always feasible."""
-        space, u = self.space, self.clip(u, rows, before)
+        space, u = self.space, self.clip(u, rows.residual, rows.curvature, before)
         if not zero_sum:
             return u
-        size = space.xp.abs(u)
-        total, excess = space.together((space.sum, size), (space.sum, u))
-        part = excess / (total + abs(excess)) if excess else 0.0
-        return (1 - abs(part)) * u - part * size
+        return self.balanced(u, *space.together((space.sum, u), (space.sum, space.xp.abs(u))))
+
+    def balanced(self, u: Array, excess: float, size: float) -> Array:
+        """u, of this sum and this sum of magnitudes, with the heavier sign scaled to match."""
+        part = excess / (size + abs(excess)) if excess else 0.0
+        return (1 - abs(part)) * u - part * self.space.xp.abs(u)
+
+    def predict(
+        self, z: Array, r: Array, h: Array, before: Array, model: Array, move: Array, mean: float
+    ) -> tuple[Array, float, float, float]:
+        """u = `clip` of before - model * (move - mean), its gap at z, and its sum and size."""
+        arguments = z, r, h, before, model, move, mean
+        if self.space.blocked:
+            return blocks().run_fused(self.predict, *arguments, vectors=1)
+        if self.formula is not None and (kernels := self.space.kernels):
+            return kernels.smooth.predict(self.arguments(), *arguments)
+        xp, u = self.space.xp, self.clip(before - model * (move - mean), r, h, before)
+        sums = [xp.sum(v) for v in (self._weighted_gaps(z, u), u, xp.abs(u))]
+        return u, *self.space.to_host(xp.stack(sums)).tolist()
 
     def evaluate(self, start: Array, direction: Array, t: float) -> Derivatives:
         """At z = start + t * direction."""
@@ -96,8 +114,11 @@ class SmoothDatafit(ABC):
             return blocks().run_fused(self.fenchel_gap, z, u, scale)
         if self.formula is not None and (kernels := self.space.kernels):
             return kernels.smooth.fenchel_gap(self.arguments(), z, u, scale)
-        v = scale * u if self.weights is None else scale * u / self.weights
-        return float(self.space.xp.sum(weighted(self.counted(self.gaps(z, v)), self.weights)))
+        return float(self.space.xp.sum(self._weighted_gaps(z, scale * u)))
+
+    def _weighted_gaps(self, z: Array, u: Array) -> Array:
+        v = u if self.weights is None else u / self.weights
+        return weighted(self.counted(self.gaps(z, v)), self.weights)
 
     def arguments(self) -> tuple[Any, ...]:
         """As the kernels take it."""

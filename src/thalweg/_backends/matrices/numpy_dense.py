@@ -62,6 +62,12 @@ class NumpyMatrix(ArrayApiMatrix):
         # `take` would first put the whole block in C order.
         return block.take(columns, axis=1) if block.flags.c_contiguous else block[:, columns]
 
+    def max_abs(self) -> Floats:
+        if self.shape[1] >= MIN_ROUGH_COLUMNS:
+            return super().max_abs()
+        # NumPy is slow to reduce along many short rows.
+        return np.max([np.abs(part, order="F").max(axis=0) for _, part in self._blocks()], axis=0)
+
     def rough_centre(self) -> Floats:
         return _kernels.centring.rough_centre(self._X, self._columns, self.shift)
 

@@ -46,3 +46,18 @@ KERNEL fenchel_gap(DATAFIT, const double* z, const double* u, double scale, offs
     });
     store_block_sums(sum, partials);
 }
+
+KERNEL predict(DATAFIT, const double* z, const double* residual, const double* curvature,
+               const double* before, const double* model, const double* product, double shift,
+               double* u_out, offset n, double* partials) {
+    double sums[3] = {};
+    sweep_grid(n, LOAD(z, product), [&](offset i, Row row) {
+        double u = before[i] - model[i] * (row.direction - shift);
+        u_out[i] = u = clip_of(family, row.y, row.weight, residual[i], curvature[i], before[i], u);
+        if (row.weight > 0)
+            sums[0] += row.weight * gap_of(family, power, row.y, row.saturated, row.start, u / row.weight);
+        sums[1] += u;
+        sums[2] += fabs(u);
+    });
+    store_block_sums(sums, partials);
+}

@@ -18,3 +18,9 @@ def evaluate(datafit: tuple[Any, ...], start: Array, direction: Array, t: float)
 def fenchel_gap(datafit: tuple[Any, ...], z: Array, u: Array, scale: float) -> float:
     """The data term's bracket of the gap, at the dual point scale * u."""
     return block_sums("smooth.fenchel_gap", 1, len(z), *datafit, z, u, float(scale))[0]
+
+
+def predict(datafit: tuple[Any, ...], z: Array, *others: Any) -> tuple[Any, ...]:
+    """`SmoothDatafit.predict`."""
+    u, (*vectors, offset) = cupy.empty(len(z)), others
+    return u, *block_sums("smooth.predict", 3, len(z), *datafit, z, *vectors, float(offset), u)

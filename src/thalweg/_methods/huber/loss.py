@@ -67,10 +67,8 @@ class SmoothedLoss:
     def residual_at(self, coef: Floats, intercept: float) -> Array:
         if not HOST.any(coef):
             return self.y - intercept
-        residual = self.design.matrix.matvec(-coef)
-        residual -= intercept
-        residual += self.y
-        return residual
+        z = self.design.matrix.matvec(coef)
+        return self.space.combine((-1, z), (1, self.y), constant=-intercept, out=z)
 
     def value(self, residual: Array, scale: float) -> float:
         """The data term of the problem: for Huber's, this loss plus sum(s) * σ / 2."""
@@ -111,18 +109,15 @@ class SmoothedLoss:
         `decrement` is minus the slope at 0, and `du_per_scale` is -σ du/dσ.
         """
         dz = self.design.matrix.matvec(dw) if HOST.any(dw) else self.space.xp.zeros_like(self.y)
-        dz += db
-        u = self.curvature * dz
-        if d_scale:
-            u += d_scale * du_per_scale
-        u *= -1 / (self.scale + min(d_scale, 0.0))
-        u += self.dual
-        self.predicted_dual = u
+        combine, rate = self.space.combine, -1 / (self.scale + min(d_scale, 0.0))
+        dz = combine((1, dz), constant=db, out=dz)
+        rescaled = [(rate * d_scale, du_per_scale)] if d_scale else []
+        self.predicted_dual = combine((rate, self.curvature, dz), *rescaled, (1, self.dual))
         if not 0 < decrement < math.inf:
             return 0.0
         t = self._line_search(dz, d_scale, decrement, penalty, longest)
         self.coef, self.intercept = self.coef + t * dw, self.intercept + t * db
-        self.residual = self.residual - (dz if t == 1 else t * dz)
+        self.residual = combine((1, self.residual), (-t, dz), out=dz)
         self.scale += t * d_scale
         if t < SHORT:
             self.damping = min(self.damping / max(t, RELIEF**-2), 1.0)

@@ -64,7 +64,7 @@ class Newton:
         loss.differentiate()
         scale, weights, u = loss.scale, loss.design.weights, loss.dual
         e = u if weights is None else u / space.xp.where(weights > 0, weights, 1.0)
-        We = loss.curvature * e
+        We = space.combine((1, loss.curvature, e))
         # These are asked for first, so that on a cluster they share the Hessian's pass.
         correlation = space.later(loss.design.matrix.rmatvec, u)
         u_e, We_e = space.later(space.dot, u, e), space.later(space.dot, We, e)

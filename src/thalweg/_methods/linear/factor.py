@@ -57,8 +57,8 @@ class Factor(ABC):
         v = self.solve(g if design.mean is None else g - h * design.mean, forcing)
         if design.mean is not None:
             intercept = h / design.total - HOST.dot(design.mean, v)
-        residual = X.matvec(-v) - intercept
-        residual = residual if target is None else residual + target
+        z, rest = X.matvec(v), [] if target is None else [(1, target)]
+        residual = X.space.combine((-1, z), *rest, constant=-intercept, out=z)
         return Step(v, intercept, weighted(residual, design.weights))
 
 

@@ -55,7 +55,7 @@ class Targets:
             r, c = design.matrix.residual(R[0, :], W[0], offset, design.weights)
             if mean is not None:
                 rest = self.space.sum(weighted(r, design.weights))
-                r -= rest / design.total
+                r = self.space.combine((1, r), constant=-rest / design.total, out=r)
                 c = c - rest * mean
             return r[None, :], c[None, :]
         C = self.correlate(R := self.subtract(R, W, recentre=False))

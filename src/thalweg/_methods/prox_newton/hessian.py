@@ -79,6 +79,11 @@ class Hessian:
         return self._set.has_gram if self.factor is None else self.factor.exact
 
     @property
+    def is_true(self) -> bool:
+        """Whether the model's row weights are the present curvature, to rounding."""
+        return self.exact and self._floor == MIN_FLOOR and self._secant_share <= math.sqrt(EPS)
+
+    @property
     def may_reuse(self) -> bool:
         return self._reuse_budget > 0
 
@@ -252,5 +257,4 @@ class Hessian:
             curvature = xp.maximum(curvature, self._secant_share * secant)
         if self.sampled:
             return self._sample.weights(curvature, mean, share)
-        floor = self._floor * mean / (1 + rows.z * rows.z)
-        return curvature + weighted(floor, self._design.weights)
+        return weighted(self._floor * mean / (rows.z * rows.z + 1), self._design.weights) + curvature

@@ -30,6 +30,7 @@ class Dual(NamedTuple):
     u: Array
     correlation: Floats  #: X.T @ u
     error: Floats | None = None  #: a bound on the rounding of each correlation, if one is claimed
+    gap: float | None = None  #: the data term's bracket at u, if that is known
 
 
 class Iterate:
@@ -56,7 +57,7 @@ class Iterate:
 
     def certify(self, penalty: Penalty, tol: float, hidden: float = 0.0) -> Status:
         """The gap at the dual point, shrunk until it is feasible, plus any that is `hidden`."""
-        loss, (u, c, error) = self.rows.value, self.dual
+        loss, (_, c, error, _) = self.rows.value, self.dual
         review = penalty.review(self.coef, c, self.design.norms, error, tol, loss)
         if error is not None and penalty.l2 is None and penalty.lower is None:
             # The error excuses infeasibility, but the dual value is what it is.
@@ -64,11 +65,26 @@ class Iterate:
             review = review._replace(gap=max(review.gap, exact))
         objective, gap = loss + review.value, math.inf
         if review.scale and review.gap < objective:
-            gap = max(self.datafit.fenchel_gap(self.rows.z, u, review.scale), 0)
+            gap = max(self._data_gap(review.scale), 0)
             gap += hidden + SUM_ROUNDING * objective
         if not gap + review.gap < objective:  # u = 0 is always feasible
             gap, review = loss, review._replace(gap=review.value, scale=0.0)
         return Status(certify(Bracket(loss, gap), review, tol, self._floor()), review)
+
+    def _data_gap(self, scale: float) -> float:
+        rows, (u, _, _, known) = self.rows, self.dual
+        if self.at_residual and self.intercept_is_near():
+            # At the residual less t h, each row's bracket is h t² / 2, to within h |t|³.
+            h = rows.total_curvature
+            t = rows.total_residual / h if self.centre else 0.0
+            known = h * t * t / 2 if h * abs(t) ** 3 < EPS * rows.value else None
+        if scale == 1 and known is not None:
+            return known
+        return self.datafit.fenchel_gap(rows.z, u, scale)
+
+    def intercept_is_near(self) -> bool:
+        """Whether its Newton step is within 1, where the residual that it predicts is feasible."""
+        return not self.centre or abs(self.rows.total_residual) < self.rows.total_curvature
 
     def typical_error(self) -> Floats:
         """Of the correlations. Their bound is for the worst case, but roundings mostly cancel."""
@@ -88,28 +104,33 @@ class Iterate:
         squares = space.dot(rows.curvature * rows.z, rows.z) + rows.total_curvature * scale**2
         return (RESIDUAL_EPS * EPS) ** 2 * squares
 
-    def observe(self, u: Array | None = None, with_error: bool = False) -> None:
-        """Take a pass to make u the dual point; by default the residual.
+    def observe(
+        self, u: Array | None = None, with_error: bool = False, gap: float | None = None
+    ) -> None:
+        """Take a pass to make u the dual point; by default the residual. Its `gap` may be known.
 
         A bound on the error of its correlations makes that pass slower.
         """
         self.at_residual = u is None
         u = self.residual() if u is None else u
         X = self.design.matrix
-        self.dual = dual_with_error(self.design, u) if with_error else Dual(u, X.rmatvec(u))
+        dual = dual_with_error(self.design, u) if with_error else Dual(u, X.rmatvec(u))
+        self.dual = dual if gap is None else dual._replace(gap=gap)
 
     def residual(self) -> Array:
         """The residual after a Newton step in the intercept, which makes it sum to zero."""
         rows = self.rows
         if not (self.centre and rows.total_residual):
             return rows.residual
-        if abs(rows.total_residual) <= rows.total_curvature:  # a step within 1 stays feasible
-            return rows.residual - rows.total_residual / rows.total_curvature * rows.curvature
+        if self.intercept_is_near():
+            t = rows.total_residual / rows.total_curvature
+            return self.datafit.space.combine((1, rows.residual), (-t, rows.curvature))
         return self.datafit.feasible(rows.residual, rows, rows.residual, True)
 
     def rows_at(self, matrix: Matrix, w: Floats, intercept: float) -> Derivatives:
-        z = self.datafit.counted(matrix.matvec(w)) + intercept
-        return self.datafit.at(z if self.offset is None else z + self.offset)
+        z = self.datafit.counted(matrix.matvec(w))
+        terms = [(1, z)] if self.offset is None else [(1, z), (1, self.offset)]
+        return self.datafit.at(matrix.space.combine(*terms, constant=intercept, out=z))
 
     def terms(self) -> float:
         """A bound on the norm of |matrix| @ |coef|, to which the rounding of z is proportional."""

@@ -178,10 +178,9 @@ class ProxNewton:
 
     def _take_step(self, goal: Goal) -> Move:
         """A step on the set, and the pass over X that finds the new correlations."""
-        point, before = self._point, self._point.terms()
         move = self._stepper.step(goal, self._progress.decrement / (goal.objective or 1))
-        point.refresh_after(before)
-        point.observe(move.dual, with_error=move.dual is not None and self._error_matters(goal))
+        with_error = move.dual is not None and self._error_matters(goal)
+        self._point.observe(move.dual, with_error, move.gap)
         return move
 
     def _error_matters(self, goal: Goal) -> bool:

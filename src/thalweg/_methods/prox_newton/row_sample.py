@@ -17,6 +17,8 @@ SAMPLE_PASSES = 0.4
 SAMPLE_CALLS = 4
 # A sample grows by this factor once the curvature settles, and again whenever it proves too rough.
 GROWTH = 3
+# The first of those saves two or three steps, so it may cost no more than this many passes.
+SETTLED_PASSES = 8
 # A sample must save this many passes over its columns, to pay for choosing it, and half its rows.
 MIN_SAVING = 1.5
 # Each row is sampled as if it had at least this share of the mean curvature.
@@ -44,7 +46,10 @@ class RowSample:
         n, p = matrix.shape
         cheap = SAMPLE_PASSES * self._design.matrix.entries + SAMPLE_CALLS * matrix.overhead
         share = max(ROWS_PER_COLUMN * p / n, cheap / (matrix.gram_passes * matrix.entries))
-        share *= self._boost * (GROWTH if settled else 1)
+        share *= self._boost
+        grown = GROWTH * share if GROWTH * share <= 1 / 2 else 1.0
+        if settled and (grown - share) * matrix.gram_passes <= SETTLED_PASSES:
+            share = grown
         pays = share <= 1 / 2 and (1 - share) * matrix.gram_passes >= MIN_SAVING
         return share if pays else 1.0
 

@@ -10,7 +10,7 @@ far better dual point than the true residual, and one that is feasible for unpen
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,10 @@ EARLY_DECREMENT = 0.03
 WILD_ERROR = 1e-4
 # ...and z is computed afresh once its error is this many times what that would leave.
 STALE_ERROR = 64
+# Under the true Hessian, a step's slope needs no sum over the rows while it has this accuracy.
+SURE_DESCENT = 1e-6
+# A predicted residual is worth a pass if its bracket leaves the penalty's the rest of `tol`.
+DUAL_SHARE = 0.8
 # Two directions count as parallel if the squared sine of their angle is below this.
 PARALLEL = 1e-6
 # No model can be formed from less curvature than this: its terms would be subnormal.
@@ -65,7 +69,8 @@ class Move(NamedTuple):
 
     decrement: float  #: the fall that its slope promised, which is twice the model's if smooth
     direction: Array  #: of z
-    dual: Array | None  #: the residual as the model predicts it, if that is worth a pass
+    dual: Array | None = None  #: the residual as the model predicts it, if that is worth a pass
+    gap: float | None = None  #: the data term's bracket there
 
 
 class Stepper:
@@ -83,30 +88,29 @@ class Stepper:
         """Move the iterate. `last_decrement` is relative to the objective."""
         point, columns, space = self._point, self._set.columns, self._point.datafit.space
         if not (len(columns) and point.rows.total_curvature > UNDERFLOW):
-            return Move(0.0, space.xp.zeros_like(point.rows.z), None)
+            return Move(0.0, space.xp.zeros_like(point.rows.z))
         old, hessian, matrix = point.coef[columns], self._hessian, self._set.block.matrix
         early = goal.rough or last_decrement > EARLY_DECREMENT
         self._set.budget = EARLY_PASSES if early else LATE_PASSES
         residual = point.dual.u if point.at_residual else point.residual()
         fresh = None if point.at_residual else space.later(matrix.rmatvec, residual)
         hessian.update(point.rows, goal.penalty.l2, goal.smooth)
-        c = goal.penalty.less_ridge(fresh() if fresh else point.dual.correlation[columns], old)
+        c = fresh() if fresh else point.dual.correlation[columns]
 
         # Conjugate gradients are too dear to solve a model well that is not among the last.
         if not hessian.factored and last_decrement > math.sqrt(goal.tol) / NEARLY:
             goal = goal._replace(rough=True)
-        new, step = self._minimise_model(goal, old, c, last_decrement)
+        new, step = self._minimise_model(goal, old, goal.penalty.less_ridge(c, old), last_decrement)
         if not self._error_of(step) < WILD_ERROR:
             if hessian.damp():
                 return self.step(goal, last_decrement)
-            return Move(0.0, space.xp.zeros_like(point.rows.z), None)
+            return Move(0.0, space.xp.zeros_like(point.rows.z))
 
-        product = point.datafit.counted(matrix.matvec(step))
-        decrement, direction = self._advance(goal, new, step, product)
+        direction, terms = self._direction(step, dot(c, step)), point.terms()
+        decrement, taken = self._advance(goal, new, direction)
+        point.refresh_after(terms)
         last = not goal.rough and decrement <= math.sqrt(NEARLY * goal.tol) * goal.objective
-        return Move(
-            decrement, direction, self._dual(goal, residual, step, product) if last else None
-        )
+        return Move(decrement, taken, *(self._dual(goal, residual, direction) if last else ()))
 
     def _minimise_model(
         self, goal: Goal, old: Floats, c: Floats, last_decrement: float
@@ -136,12 +140,10 @@ class Stepper:
             penalty = penalty._replace(l2=damping if penalty.l2 is None else damping + penalty.l2)
         return self._set.solve(old, c, penalty, tolerance, noise)
 
-    def _advance(
-        self, goal: Goal, new: Floats, step: Floats, product: Array
-    ) -> tuple[float, Array]:
+    def _advance(self, goal: Goal, new: Floats, direction: Direction) -> tuple[float, Array]:
         """Search along a step and move. Returns its decrement, and its direction in z."""
         point, columns = self._point, self._set.columns
-        old, rows, direction = point.coef[columns], point.rows, self._direction(step, product)
+        old, rows = point.coef[columns], point.rows
         if goal.smooth and not self._hessian.exact and self._previous is not None:
             direction = self._conjugate(goal.penalty.l2, old, direction, self._previous)
             new = old + direction.coef
@@ -164,16 +166,23 @@ class Stepper:
         self._hessian.record(t, t * typical, line.descent, goal.objective)
         return line.descent, direction.z
 
-    def _direction(self, step: Floats, product: Array) -> Direction:
-        """The step, with the intercept's Newton step from where it ends."""
-        rows, space = self._point.rows, self._point.datafit.space
-        if not (self._point.centre and rows.total_curvature > 0):
-            return Direction(step, product, 0.0, space.dot(rows.residual, product))
-        descent, moved = space.together(
-            (space.dot, rows.residual, product), (space.dot, rows.curvature, product)
-        )
+    def _direction(self, step: Floats, descent: float) -> Direction:
+        """The step, with the intercept's Newton step from where it ends. `descent` is c @ step."""
+        point, model, rows = self._point, self._hessian.model, self._point.rows
+        z, space = point.datafit.counted(self._set.block.matrix.matvec(step)), point.datafit.space
+        error = self._error_of(step) * math.sqrt(model.total * rows.value)
+        if self._hessian.is_true and point.intercept_is_near() and error < SURE_DESCENT * descent:
+            moved = 0.0 if model.mean is None else rows.total_curvature * dot(model.mean, step)
+            descent += rows.total_residual / rows.total_curvature * moved
+        else:
+            descent, moved = space.together(
+                (space.dot, rows.residual, z), (space.dot, rows.curvature, z)
+            )
+        if not point.centre:
+            return Direction(step, z, 0.0, descent)
         shift = (rows.total_residual - moved) / rows.total_curvature
-        return Direction(step, product + shift, shift, descent + shift * rows.total_residual)
+        z = space.combine((1, z), constant=shift, out=z)
+        return Direction(step, z, shift, descent + shift * rows.total_residual)
 
     def _line(self, goal: Goal, old: Floats, new: Floats, direction: Direction) -> Line:
         (l1, l2, lower, _), step = goal.penalty, direction.coef
@@ -210,18 +219,19 @@ class Stepper:
         if not determinant > PARALLEL * h11 * h22:
             return new
         s, t = (h22 * g1 - h12 * g2) / determinant, (h11 * g2 - h12 * g1) / determinant
-        return Direction(s * d1 + t * d2, s * z1 + t * z2, s * b1 + t * b2, s * r1 + t * r2)
+        z = space.combine((s, z1), (t, z2))
+        return Direction(s * d1 + t * d2, z, s * b1 + t * b2, s * r1 + t * r2)
 
-    def _dual(self, goal: Goal, residual: Array, step: Floats, product: Array) -> Array | None:
-        """The residual that the model predicts after its step, unless that cannot meet `tol`."""
-        point, model = self._point, self._hessian.model
-        if model.mean is not None:
-            product = product - dot(model.mean, step)
-        u = point.datafit.feasible(
-            residual - model.weights * product, point.rows, residual, point.centre
+    def _dual(self, goal: Goal, residual: Array, direction: Direction) -> tuple[Any, ...]:
+        """The residual that the model predicts and its gap, unless that cannot meet `tol`."""
+        model, datafit, rows = self._hessian.model, self._point.datafit, self._point.rows
+        mean = direction.intercept + (0 if model.mean is None else dot(model.mean, direction.coef))
+        u, gap, excess, size = datafit.predict(
+            rows.z, rows.residual, rows.curvature, residual, model.weights, direction.z, mean
         )
-        close = point.datafit.fenchel_gap(point.rows.z, u) <= goal.tol * goal.objective / 2
-        return u if close else None
+        if self._point.centre and abs(excess) > EPS * size:
+            gap = datafit.fenchel_gap(rows.z, u := datafit.balanced(u, excess, size))
+        return (u, gap) if gap <= DUAL_SHARE * goal.tol * goal.objective else ()
 
     def _error_of(self, w: Floats) -> float:
         """The rounding of matrix @ w in a typical row, as the model weighs them."""

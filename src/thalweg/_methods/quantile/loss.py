@@ -116,24 +116,30 @@ class QuantileLoss(SmoothedLoss):
 
     def distances(self) -> Array:
         """abs(r), over each row's relative width."""
-        return weighted(self.space.xp.abs(self.residual), self.datafit.inverse_widths)
+        sizes, widths = self.space.xp.abs(self.residual), self.datafit.inverse_widths
+        return sizes if widths is None else self.space.combine((1, sizes, widths), out=sizes)
+
+    def inliers(self) -> int:
+        inside, weights = self.distances() <= self.epsilon * self.scale, self.design.weights
+        return int(self.space.xp.count_nonzero(inside if weights is None else inside & (weights > 0)))
 
     def widen_by_leverage(self) -> None:
         """Smooth each row in proportion to the error of the fit there, the root of its leverage.
 
         The few rows of a rare category would otherwise hold no inlier, and be left out of the band.
         """
-        design, xp = self.design, self.space.xp
+        design = self.design
         if self.datafit.inverse_widths is None:
             factors = np.where(design.matrix_norms > 0, design.total / design.matrix_norms**2, 0)
             mean = 1 + int(np.count_nonzero(factors))
             leverage = design.matrix.row_squares(factors / mean)
-            leverage += 1 / mean
-            self.datafit.inverse_widths = 1 / xp.sqrt(xp.minimum(leverage, float(MAX_WIDTH**2)))
+            self.datafit.widen(leverage, 1 / mean, MAX_WIDTH**2)
 
     def set_scale(self, inliers: float) -> None:
         """Make about this many rows inliers, besides any whose residual is zero."""
-        distances = np.sort(self.design.thinned(self.distances()))
+        thinned, widths = self.design.thinned, self.datafit.inverse_widths
+        distances = np.abs(thinned(self.residual)) * (1 if widths is None else thinned(widths))
+        distances.sort()
         distances = distances[distances > 0]
         rank = int(min(inliers / self.count, MAX_INLIER_SHARE) * len(distances))
         self.scale = float(distances[rank]) / self.epsilon if len(distances) else 1.0

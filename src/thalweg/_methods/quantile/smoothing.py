@@ -39,16 +39,13 @@ def approach(loss: QuantileLoss, l1: Floats, least: float = 0) -> bool:
 
     Returns whether the steps settled there.
     """
-    xp, weights = loss.space.xp, loss.design.weights
     loss.predicted_dual, history = None, list[tuple[float, int]]()
     for _ in range(costs.current().robust_newton_steps):
         if not loss.suits_simplex(l1):
             return False
         loss.differentiate()
         moved = _newton_step(loss, l1)
-        inside = loss.distances() <= loss.epsilon * loss.scale
-        inliers = int(xp.count_nonzero(inside if weights is None else inside & (weights > 0)))
-        support = int(np.count_nonzero(loss.coef))
+        inliers, support = loss.inliers(), int(np.count_nonzero(loss.coef))
         goal = max(loss.band_size(support) / BAND_PER_INLIER, least)
         loss.tied |= _are_ties(loss, inliers, history)
         history.append((loss.scale, inliers))
