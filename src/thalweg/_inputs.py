@@ -87,7 +87,8 @@ def regression_data(
     matrix = as_matrix("X", X, space)
     n = matrix.shape[0]
     target, weights = _targets(y, n, space) if many else _vector("y", y, n, "row", space), None
-    require("y", target, space.xp.isfinite(target), "finite", space)
+    if not space.all_finite(target):
+        require("y", target, space.xp.isfinite(target), "finite", space)
     if sample_weight is not None:
         weights = sample_weights(sample_weight, n, space)
     if offset is not None:

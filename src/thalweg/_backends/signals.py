@@ -24,6 +24,8 @@ BLOCKS = 32
 CUDA_BLOCK = 2**26
 # At this scale tanh is linear to about 1e-4 on white samples, and float32 still resolves it.
 LINEAR_SCALE = 1e-2
+# The most float32 numbers in a vector; and the samples from which filling it pays for the calls.
+FLOAT32_LANES, MIN_FOLDED = 16, 2**15
 
 
 class Scores(NamedTuple):
@@ -117,8 +119,18 @@ class CompiledSignals(Signals):
         return _means(reduce(iadd, sums), self.count)
 
     def white_scores(self, W: Floats, stride: int, pairwise: bool) -> Scores:
-        sums = _kernels.ica.scores(self._white[::stride], None, W, pairwise)
-        return _means(sums, math.ceil(self.count / stride))
+        white, k = self._white[::stride], len(W)
+        fold = FLOAT32_LANES // k if len(white) >= MIN_FOLDED else 1
+        if fold < 2:
+            return _means(_kernels.ica.scores(white, None, W, pairwise), len(white))
+        # Vectors run along the sources, so a few sources go several samples to a row.
+        whole, n = np.ascontiguousarray(white), len(white) // fold * fold
+        rows = whole[:n].reshape(-1, fold * k)
+        folded = _kernels.ica.scores(rows, None, np.kron(np.eye(fold), W), pairwise)
+        vectors, products = np.split(folded, [len(folded) - (1 + pairwise) * fold * k])
+        blocks = np.einsum("sfafb->sab", products.reshape(-1, fold, k, fold, k))
+        sums = np.vstack([vectors.reshape(-1, fold, k).sum(axis=1), *blocks])
+        return _means(sums + _kernels.ica.scores(whole[n:], None, W, pairwise), len(white))
 
     def _parts(self) -> Iterable[tuple[Array, Floats]]:
         """Consecutive samples in a form that the kernels read, and the shift that centres them."""

@@ -1,5 +1,6 @@
 """An array library and a device, with the operations on vectors that live there."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -184,6 +185,11 @@ class Space:
     def all(self, a: Array) -> bool:
         """Whether every entry is."""
         return _kernels.reductions.count(a) == a.size if self.xp is np else bool(self.xp.all(a))
+
+    def all_finite(self, a: Array) -> bool:
+        if self.compiled and a.flags.forc and math.isfinite(self.sum(a.ravel("K"))):
+            return True  # which takes no mask, and all the threads
+        return self.all(self.xp.isfinite(a))
 
     def row_sums(self, A: Array) -> Array:
         """The sum of each row of a float64 matrix, as a column that stays here."""

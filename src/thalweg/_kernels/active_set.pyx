@@ -195,15 +195,14 @@ cdef class ActiveSet:
     cdef renumber(self, cnp.ndarray kept):
         cdef Problem* P = &self.problem
         cdef Py_ssize_t i
-        places, scratch = np.full(P.size, -1, np.intp), np.empty(2 * P.size)
+        places, scratch = np.full(P.size, -1, np.intp), np.empty(2 * PANEL * P.size)
         places[kept] = np.arange(len(kept))
         cdef const Py_ssize_t* place = <Py_ssize_t*>cnp.PyArray_DATA(places)
-        P.cos, P.sin = doubles(scratch), doubles(scratch) + P.size
+        P.angles = doubles(scratch)
         with nogil:
-            for i in range(P.factor.size - 1, -1, -1):
+            for i in range(P.factor.size):
                 P.order[i] = place[P.order[i]]
-                if P.order[i] < 0:
-                    remove_row(P, i)
+            remove_marked(P)
 
     cdef reserve(self, Py_ssize_t max_rank):
         cdef Problem* P = &self.problem
@@ -260,15 +259,15 @@ cdef class ActiveSet:
         cdef Problem* P = &self.problem
         cdef Py_ssize_t j, size = P.size, ridges = 0, line = padded(size + 1)
         new, step, factored = cnp.PyArray_Copy(w), zeros(size), zeros(size, cnp.NPY_UINT8)
-        work = zeros((13 + 2 * PANEL) * line + 8)
+        work = zeros((11 + 2 * PANEL) * line + 8)
         cdef double* free = aligned(doubles(work))
         P.c, P.pending, P.direction, P.slope = free, free + line, free + 2 * line, free + 3 * line
-        P.cos, P.sin, P.norms = free + 4 * line, free + 5 * line, free + 6 * line
-        P.remainder, P.saved = free + 7 * line, free + (8 + 2 * PANEL) * line
+        P.norms, P.remainder, P.angles = free + 4 * line, free + 5 * line, free + 6 * line
+        P.saved = free + (6 + 2 * PANEL) * line
         for j in range(PANEL):
-            P.products[j], P.solved[j] = free + (8 + 2 * j) * line, free + (9 + 2 * j) * line
+            P.products[j], P.solved[j] = free + (6 + 2 * j) * line, free + (7 + 2 * j) * line
         P.w, P.step = doubles(new), doubles(step)
-        cdef double* diagonal = free + (12 + 2 * PANEL) * line
+        cdef double* diagonal = free + (10 + 2 * PANEL) * line
         P.g, P.tolerance = separable(penalty), doubles(tolerance)
         for j in range(size):
             ridges += ridge(&P.g, j) > 0

@@ -3,9 +3,16 @@
 # Rows are stored one after another, each padded to whole cache lines with finite numbers.
 
 from libc.math cimport sqrt
+from libc.string cimport memcpy, memset
 
 from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, axpy, dot, dot_tile, padded
 
+
+cdef enum:
+    # Along a row each rotation waits for the last, so this many rows go side by side.
+    SIDE = 8
+    # Variables that leave in one pass over the factor.
+    MOST_REMOVED = 16
 
 cdef struct Factor:
     double* entries
@@ -73,35 +80,78 @@ cdef inline void append(Factor* L, const double* x, double pivot) noexcept nogil
     L.size += 1
 
 
-cdef inline void remove(Factor* L, Py_ssize_t gone, double* cos, double* sin) noexcept nogil:
-    """Drop one variable. Later rows move up, and rotations of columns restore the triangle."""
-    cdef double* old[4]
-    cdef double* new[4]
-    cdef double carry[4]
-    cdef double entry, length
-    cdef Py_ssize_t i, j, g, count, shared
-    L.size -= 1
-    # Along a row each rotation waits for the last, so four rows go side by side.
-    for i in range(gone, L.size, 4):
-        count = min(4, L.size - i)
-        for g in range(count):
-            new[g], old[g] = row(L, i + g), row(L, i + g + 1)
-            carry[g] = old[g][gone]
-            for j in range(gone):
-                new[g][j] = old[g][j]
-        shared = i if count == 4 else gone
-        for j in range(gone, shared):
-            for g in range(4):
-                entry = old[g][j + 1]
-                new[g][j] = cos[j] * carry[g] + sin[j] * entry
-                carry[g] = cos[j] * entry - sin[j] * carry[g]
-        for g in range(count):
-            for j in range(shared, i + g):
-                entry = old[g][j + 1]
-                new[g][j] = cos[j] * carry[g] + sin[j] * entry
-                carry[g] = cos[j] * entry - sin[j] * carry[g]
-            j = i + g
-            entry = old[g][j + 1]
-            length = sqrt(carry[g] * carry[g] + entry * entry)
-            new[g][j], L.inverse[j] = length, 1 / length
-            cos[j], sin[j] = carry[g] * L.inverse[j], entry * L.inverse[j]
+cdef inline void close_up(
+    Factor* L, Py_ssize_t to, const Py_ssize_t* gone, Py_ssize_t count, double* carries
+) noexcept nogil:
+    """Move a row up to its new place, without the first `count` columns that are `gone`.
+
+    Their entries become its carries, which lie SIDE apart.
+    """
+    cdef const double* old = row(L, to + count)
+    cdef double* new = row(L, to)
+    cdef Py_ssize_t m, end, start = 0
+    for m in range(count + 1):
+        end = gone[m] if m < count else to + count + 1
+        memcpy(new + start - m, old + start, (end - start) * sizeof(double))
+        if m < count:
+            carries[m * SIDE], start = old[end], end + 1
+
+
+cdef inline void rotate(
+    double* entries, double* carries, const double* angles, Py_ssize_t count, Py_ssize_t rows
+) noexcept nogil:
+    """Turn the entries of some rows in one column against each of their carries."""
+    cdef Py_ssize_t m, g
+    cdef double cos, sin, carry
+    for m in range(count):
+        cos, sin = angles[2 * m], angles[2 * m + 1]
+        for g in range(rows):
+            carry = carries[m * SIDE + g]
+            carries[m * SIDE + g] = cos * carry - sin * entries[g]
+            entries[g] = cos * entries[g] + sin * carry
+
+
+cdef inline void remove(
+    Factor* L, const Py_ssize_t* gone, Py_ssize_t count, double* angles
+) noexcept nogil:
+    """Drop up to MOST_REMOVED variables, given in increasing order.
+
+    The columns that go are an update of that rank to the rest, which rotations fold in. `angles`
+    gets their cosines and sines, in 2 * count entries for each new column.
+    """
+    cdef double carries[MOST_REMOVED * SIDE]
+    cdef double entries[SIDE]
+    cdef double* rows[SIDE]
+    cdef double* angle
+    cdef Py_ssize_t g, j, m, height, active, above = 0, top = gone[0]
+    cdef double entry, carry
+    L.size -= count
+    while top < L.size:
+        height = min(SIDE, L.size - top)
+        memset(carries, 0, count * SIDE * sizeof(double))
+        for g in range(height):
+            while above < count and gone[above] <= top + g + above:
+                above += 1
+            close_up(L, top + g, gone, above, carries + g)
+            rows[g] = row(L, top + g)
+        active = 0
+        for j in range(gone[0], top if height == SIDE else 0):
+            while active < count and gone[active] <= j + active:
+                active += 1
+            for g in range(SIDE):
+                entries[g] = rows[g][j]
+            rotate(entries, carries, angles + 2 * count * j, active, SIDE)
+            for g in range(SIDE):
+                rows[g][j] = entries[g]
+        for j in range(top if height == SIDE else gone[0], top + height):
+            while active < count and gone[active] <= j + active:
+                active += 1
+            angle, g = angles + 2 * count * j, j - top
+            for m in range(active if g >= 0 else 0):
+                entry, carry = rows[g][j], carries[m * SIDE + g]
+                rows[g][j] = sqrt(entry * entry + carry * carry)
+                L.inverse[j] = 1 / rows[g][j]
+                angle[2 * m], angle[2 * m + 1] = entry * L.inverse[j], carry * L.inverse[j]
+            for g in range(max(g + 1, 0), height):
+                rotate(rows[g] + j, carries + g, angle, active, 1)
+        top += height

@@ -8,10 +8,30 @@ import numpy as np
 cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
-from thalweg._kernels.bands cimport BAND, Bands, in_bands, in_float_bands, pack, part_of, stored
+from thalweg._kernels.bands cimport (
+    BAND,
+    Bands,
+    in_bands,
+    in_float_bands,
+    pack,
+    part_of,
+    row,
+    stored,
+)
 from thalweg._kernels.dense_view cimport View, doubles, view
 from thalweg._kernels.thalweg_runtime cimport check_signals, run, threads_for
-from thalweg._kernels.vectors cimport TILE_COLUMNS, TILE_ROWS, aligned, ceil_div, prefetch, vec
+from thalweg._kernels.vectors cimport (
+    LANES,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    aligned,
+    axpy,
+    ceil_div,
+    load,
+    prefetch,
+    real,
+    vec,
+)
 
 
 cdef extern from "simd.h" nogil:
@@ -41,6 +61,8 @@ cdef enum:
     SLICE = 64
     # Runs of the next band that are fetched during one tile.
     RUNS = 3
+    # Entries that a loop over short rows fetches ahead.
+    AHEAD = 768
 
 cdef double NANOSECONDS_PER_ENTRY = 0.3
 cdef double NANOSECONDS_PER_PRODUCT = 0.03
@@ -48,8 +70,9 @@ cdef double NANOSECONDS_PER_PRODUCT = 0.03
 cdef struct Job:
     Bands bands
     Py_ssize_t start, size  # the rows wanted are start to size
-    Py_ssize_t top, height, block
+    Py_ssize_t top, height, block, stored_rows
     bint narrow, rough
+    bint by_vectors  # whether the rows are read as they are, each as one vector
     double* packed
     double* out
 
@@ -146,15 +169,81 @@ cdef void multiply(
         j += wide
 
 
+cdef inline void add_short_rows(
+    Job* job, const real* X, Py_ssize_t top, Py_ssize_t p, double* out
+) noexcept nogil:
+    """One band's share, for a constant p. The lanes past p hold the next row, and are ignored."""
+    cdef Bands* bands = &job.bands
+    cdef double shift[LANES]
+    cdef real last[LANES]
+    cdef vec lines[LANES + 2]
+    cdef vec sums[LANES + 2]
+    cdef vec z, heavy
+    cdef double weight, y, total_weight = 0, total_y = 0, total_yy = 0
+    cdef const real* x
+    cdef Py_ssize_t i, j, k
+    for j in range(LANES):
+        shift[j], last[j] = bands.X.shift[j] if j < p else 0, 0
+    for j in range(p + 2):
+        sums[j] = splat(0)
+    for k in range(top, min(top + BAND, bands.X.n)):
+        i = row(bands, k)
+        x = X + i * p
+        prefetch(x + AHEAD)
+        if (job.stored_rows - i) * p < LANES:
+            x = <const real*>memcpy(last, x, p * sizeof(real))
+        weight, y = bands.weights[i] if bands.weights else 1, bands.y[i] if bands.y else 0
+        z = load(x) - load(&shift[0])
+        heavy = splat(weight) * z
+        for j in range(p):
+            sums[j] += (splat(x[j]) - splat(shift[j])) * heavy
+        sums[p] += heavy
+        sums[p + 1] += splat(y) * heavy
+        total_weight += weight
+        total_y += weight * y
+        total_yy += weight * y * y
+    for j in range(p + 2):  # so that `sums` has no address, and stays in registers
+        lines[j] = sums[j]
+    for i in range(job.size):
+        axpy(1, <double*>&lines[i], out + i * job.size, p)
+    if bands.y:
+        out[p * job.size + p] += total_weight
+        out[(p + 1) * job.size + p] += total_y
+        out[(p + 1) * job.size + p + 1] += total_yy
+
+
+cdef void add_short_band(Job* job, const real* X, Py_ssize_t top, double* out) noexcept nogil:
+    cdef Py_ssize_t p = job.bands.X.p
+    if p == 2 <= LANES:
+        add_short_rows(job, X, top, 2, out)
+    elif p == 3 <= LANES:
+        add_short_rows(job, X, top, 3, out)
+    elif p == 4 <= LANES:
+        add_short_rows(job, X, top, 4, out)
+    elif p == 5 <= LANES:
+        add_short_rows(job, X, top, 5, out)
+    elif p == 6 <= LANES:
+        add_short_rows(job, X, top, 6, out)
+    elif p == 7 <= LANES:
+        add_short_rows(job, X, top, 7, out)
+    elif p == 8 <= LANES:
+        add_short_rows(job, X, top, 8, out)
+
+
 cdef void sum_piece(Job* job, stored* packed, Py_ssize_t index) noexcept nogil:
     cdef double* out = job.out + index * (job.size - job.start) * job.size
     cdef Py_ssize_t block, runs, top = index * job.height
     memset(out, 0, (job.size - job.start) * job.size * sizeof(double))
     while top < min((index + 1) * job.height, job.bands.X.n):
-        pack(&job.bands, top, 0, job.size, packed)
-        runs = 0
-        for block in range(ceil_div(job.size - job.start, BLOCK)):
-            multiply(job, packed, top, job.size - block * BLOCK, out, &runs)
+        if job.by_vectors and job.bands.X.single:
+            add_short_band(job, <const float*>job.bands.X.data, top, out)
+        elif job.by_vectors:
+            add_short_band(job, <const double*>job.bands.X.data, top, out)
+        else:
+            pack(&job.bands, top, 0, job.size, packed)
+            runs = 0
+            for block in range(ceil_div(job.size - job.start, BLOCK)):
+                multiply(job, packed, top, job.size - block * BLOCK, out, &runs)
         top += job.bands.height
 
 
@@ -223,6 +312,9 @@ def gram(
     cdef Py_ssize_t i, j, size = job.size, count = size - start, n = job.bands.X.n
     cdef double per_row = size * (NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * count / 2)
     job.narrow = count * size <= NARROW * NARROW and size <= WIDEST and n > 4 * band
+    job.by_vectors = v.by_rows and 1 < v.p <= LANES and columns is None and row_shift is None
+    job.by_vectors &= not (start or rough)
+    job.stored_rows = v.n
     job.bands.fetched = (
         job.narrow and job.bands.rows == NULL and (columns is None or not job.bands.X.by_rows)
     )

@@ -6,7 +6,7 @@ cdef enum:  # a variable's relation to the factor
     HELD  # depends on the variables in the factor, and stays where it is during this step
 
 cdef enum:
-    # Columns that join the factor on one read of it, a multiple of TILE_ROWS.
+    # Columns that join the factor on one read of it: a multiple of TILE_ROWS, and MOST_REMOVED.
     PANEL = 16
 
 cdef double NANOSECONDS_PER_PRODUCT = 0.04
@@ -38,8 +38,7 @@ cdef struct Problem:
     double* direction
     double* slope
     # Scratch space.
-    double* cos
-    double* sin
+    double* angles  # in the place of `products` and `solved`
     double* remainder
     double* saved  # w, step, c and pending, before a bold step
     double* products[PANEL]
@@ -72,26 +71,46 @@ cdef inline void advance(Problem* P, Py_ssize_t j, double direction, double t) n
     P.pending[j] += change
 
 
-cdef void remove_row(Problem* P, Py_ssize_t i) noexcept nogil:
-    cdef Py_ssize_t j, m = 0 if P.root == NULL else P.root_length
-    cdef double a, b
-    cholesky.remove(&P.factor, i, P.cos, P.sin)
-    for i in range(i, P.factor.size):
-        P.order[i] = P.order[i + 1]
+cdef void turn_basis(Problem* P, Py_ssize_t gone) noexcept nogil:
+    """Follow the rotations by which one variable has left the factor."""
+    cdef Py_ssize_t i, j, m = P.root_length
+    cdef double a, b, cos, sin
+    for i in range(gone, P.factor.size):
+        cos, sin = P.angles[2 * i], P.angles[2 * i + 1]
         for j in range(i * m, (i + 1) * m):
             a, b = P.basis[j], P.basis[j + m]
-            P.basis[j], P.basis[j + m] = P.cos[i] * a + P.sin[i] * b, P.cos[i] * b - P.sin[i] * a
+            P.basis[j], P.basis[j + m] = cos * a + sin * b, cos * b - sin * a
+
+
+cdef void remove_marked(Problem* P) noexcept nogil:
+    """Take those whose `order` is -1 out of the factor. The last go first, to shorten the rest."""
+    cdef Py_ssize_t gone[cholesky.MOST_REMOVED]
+    cdef Py_ssize_t most = cholesky.MOST_REMOVED if P.root == NULL else 1
+    cdef Py_ssize_t i, size = P.factor.size, first = most, kept = 0
+    for i in range(size - 1, -1, -1):
+        if P.order[i] < 0:
+            first -= 1
+            gone[first] = i
+        if first == 0 or (i == 0 and first < most):
+            cholesky.remove(&P.factor, gone + first, most - first, P.angles)
+            if P.root != NULL:
+                turn_basis(P, gone[first])
+            first = most
+    for i in range(size):
+        P.order[kept] = P.order[i]
+        kept += P.order[i] >= 0
 
 
 cdef bint drop_resting(Problem* P) noexcept nogil:
-    cdef Py_ssize_t i, j, before = P.factor.size
-    for i in range(before - 1, -1, -1):
-        if not in_support(P, P.order[i]):
-            P.factored[P.order[i]] = OUTSIDE
-            remove_row(P, i)
-            for j in range(i, P.factor.size):
-                P.slope[j] = P.slope[j + 1]
-    return P.factor.size < before
+    cdef Py_ssize_t i, kept = 0, before = P.factor.size
+    for i in range(before):
+        if in_support(P, P.order[i]):
+            P.slope[kept], kept = P.slope[i], kept + 1
+        else:
+            P.factored[P.order[i]], P.order[i] = OUTSIDE, -1
+    if kept < before:
+        remove_marked(P)
+    return kept < before
 
 
 cdef double regress(Problem* P, Py_ssize_t j, const double* x) noexcept nogil:

@@ -88,8 +88,8 @@ cdef struct Solve:
     double* slope
     double* pending  # the part of the step that c does not reflect yet
     double* direction
-    double* cos
-    double* sin
+    double* angles  # of a removal, which run on into `spare`
+    double* spare
 
 
 cdef inline const double* row(Job* job, Py_ssize_t j) noexcept nogil:
@@ -110,10 +110,10 @@ cdef double combination(Solve* S, Py_ssize_t j, const double* overlaps) noexcept
     """The squared size of the combination of column j and the support that leaves its rest."""
     cdef double size = S.job.norms[j] * S.job.norms[j], term
     cdef Py_ssize_t i
-    memcpy(S.sin, overlaps, S.L.size * sizeof(double))
-    cholesky.backward(&S.L, S.sin)
+    memcpy(S.spare, overlaps, S.L.size * sizeof(double))
+    cholesky.backward(&S.L, S.spare)
     for i in range(S.L.size):
-        term = S.sin[i] * S.job.norms[S.order[i]]
+        term = S.spare[i] * S.job.norms[S.order[i]]
         size += term * term
     return size
 
@@ -157,20 +157,20 @@ cdef void leave(Solve* S, Py_ssize_t gone) noexcept nogil:
     S.bids[j] = 1 / job.norms[j]
     if not job.orthogonal and S.pending[gone] != 0:
         axpy(-S.pending[gone], row(job, j), S.c, m)
-    cholesky.remove(&S.L, gone, S.cos, S.sin)
+    cholesky.remove(&S.L, &gone, 1, S.angles)
     for i in range(gone, S.L.size):
         S.order[i], S.slope[i], S.pending[i] = S.order[i + 1], S.slope[i + 1], S.pending[i + 1]
         if job.orthogonal:
             for e in range(i * m, (i + 1) * m):
                 a, b = S.basis[e], S.basis[e + m]
-                S.basis[e] = S.cos[i] * a + S.sin[i] * b
-                S.basis[e + m] = S.cos[i] * b - S.sin[i] * a
+                S.basis[e] = S.angles[2 * i] * a + S.angles[2 * i + 1] * b
+                S.basis[e + m] = S.angles[2 * i] * b - S.angles[2 * i + 1] * a
 
 
 cdef void constrain(Solve* S, double* z) noexcept nogil:
     """Change the multiplier so that the step L'^-1 z meets the constraint."""
     cdef const double* a = S.job.a
-    cdef double* q = S.sin
+    cdef double* q = S.spare
     cdef double change, shortfall = S.total
     cdef Py_ssize_t i, size = S.L.size
     for i in range(size):
@@ -209,7 +209,7 @@ cdef double descend(Solve* S) noexcept nogil:
     """Go to the minimum on the support, dropping what reaches zero. Return the fall in squares."""
     cdef Py_ssize_t i, j, m = S.job.length
     cdef double t = 0, gain = 0, length, change
-    cdef double* z = S.cos
+    cdef double* z = S.angles
     cdef double* d = S.direction
     for i in range(S.L.size):
         S.slope[i] = S.c[S.order[i]]
@@ -348,7 +348,7 @@ cdef void task(void* argument, Py_ssize_t target, int slot) noexcept nogil:
     S.w, S.step = job.W + target * p, job.steps + target * p
     S.c, S.bids, S.r = claim(&free, p), claim(&free, p), claim(&free, m)
     S.slope, S.pending, S.direction = claim(&free, most), claim(&free, most), claim(&free, most)
-    S.cos, S.sin, S.L.inverse = claim(&free, most), claim(&free, most), claim(&free, most)
+    S.angles, S.spare, S.L.inverse = claim(&free, most), claim(&free, most), claim(&free, most)
     S.order = <Py_ssize_t*>claim(&free, most)
     S.L.entries, S.basis = claim(&free, cholesky.row_offset(most)), free
     for j in range(p):

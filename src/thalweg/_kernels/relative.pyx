@@ -77,30 +77,34 @@ def product(A, B):
 def advance(cnp.ndarray E, W):
     """expm(E) @ W, by Taylor's series with scaling and squaring. E is C-contiguous and finite."""
     cdef Py_ssize_t a, k = len(E)
-    cdef double size = sqrt(dot(doubles(E), doubles(E), k * k))
-    cdef int squarings, order = 1
-    frexp(4 * size, &squarings)  # the series is for E / 2**squarings, of norm under 1/4
-    squarings = max(squarings, 0)
-    size = ldexp(size, -squarings)
-    cdef double term = size * size / 2
-    while term > NEGLIGIBLE:
-        order += 1
-        term *= size / (order + 1)
-
+    cdef cnp.ndarray first = panel_of(E, False), square = zero_panel(k, k, False)
     cdef cnp.ndarray series = zero_panel(k, k, False), other = zero_panel(k, k, False)
-    cdef Py_ssize_t width = cnp.PyArray_DIM(series, 1)
-    cdef double* entries
-    cdef double factor
-    series[:k, :k] = E
-    while order:  # Horner's rule: I + E·(I + E·(I + ...)/2)/1
-        entries, factor = doubles(series), ldexp(1.0, -squarings) / order
-        for a in range(k * width):
-            entries[a] *= factor
+    cdef Py_ssize_t width = cnp.PyArray_DIM(series, 1), entries = k * width
+    times(E, first, square)
+    # The norm of E**2 bounds those of the higher powers far better than that of E does.
+    cdef double size = sqrt(sqrt(dot(doubles(square), doubles(square), entries)))
+    cdef int squarings, order = 2
+    frexp(4 * size, &squarings)  # the series is for E / 2**squarings, of size under 1/4
+    squarings = max(squarings, 0)
+    cdef double unit = ldexp(1.0, -squarings), factor
+    size *= unit
+    cdef double term = unit * sqrt(dot(doubles(E), doubles(E), k * k)) * size * size / 6
+    while term > NEGLIGIBLE:
+        order += 2
+        term *= size * size / (order * (order + 1))
+
+    cdef double* values
+    series[:] = square
+    while order:  # Horner's rule in E²: I + E + E²·(I + E/3 + E²·(...)/(3·4))/(1·2)
+        values, factor = doubles(series), unit * unit / (order * (order - 1))
+        for a in range(entries):
+            values[a] *= factor
+        axpy(unit / (order - 1), doubles(first), values, entries)
         for a in range(k):
-            entries[a * width + a] += 1
-        order -= 1
+            values[a * width + a] += 1
+        order -= 2
         if order:
-            times(E, series, other)
+            times(square[:k, :k], series, other)
             series, other = other, series
     for _ in range(squarings):
         times(series[:k, :k], series, other)

@@ -108,11 +108,18 @@ class Design:
         """r less its mean if there is an intercept, and that mean."""
         if self.mean is None:
             return r, 0.0
-        mean = self._mean_of(r)
+        mean = self.matrix.space.sum(weighted(r, self.weights)) / self.total
         return self.matrix.space.combine((1, r), constant=-mean), mean
 
-    def _mean_of(self, r: Array) -> float:
-        return self.matrix.space.sum(weighted(r, self.weights)) / self.total
+    def recentred(self, r: Array) -> tuple[Array, float]:
+        """`centred`, in place, for an r whose mean ought to be zero. Mere rounding is left."""
+        if self.mean is None:
+            return r, 0.0
+        space, heavy = self.matrix.space, weighted(r, self.weights)
+        total, squares = space.together((space.sum, heavy), (space.dot, heavy, r))
+        if abs(total) <= EPS * math.sqrt(squares * self.total) < math.inf:
+            return r, 0.0
+        return space.combine((1, r), constant=-total / self.total, out=r), total / self.total
 
     def thinned(self, vector: Array) -> Floats:
         """Evenly spaced entries, from the rows that have a weight, on the host."""
@@ -133,9 +140,7 @@ class Design:
         combine, result = self.matrix.space.combine, self.matrix.matvec(-w)
         offset = 0.0 if self.mean is None else HOST.dot(self.mean, w)
         result = combine((1, result), (1, r), constant=offset, out=result)
-        if self.mean is not None and recentre:  # only rounding is left, but it would add up
-            result = combine((1, result), constant=-self._mean_of(result), out=result)
-        return result
+        return self.recentred(result)[0] if recentre else result  # or its errors would add up
 
     def correlate(self, r: Array) -> Floats:
         """Z.T @ (weights * r), for a centred r."""
@@ -194,10 +199,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
     empty = np.empty(0)
     design = Design(X, weights, total, empty if centre else None, empty, empty)
     y, rough = design.centred(y)
-    fine = 0.0
-    if centre:
-        fine = design._mean_of(y)
-        y = X.space.combine((1, y), constant=-fine, out=y)  # a copy by now
+    y, fine = design.recentred(y)  # a copy by now
 
     def measure(matrix: Matrix) -> Moments:
         design.matrix = matrix

@@ -21,6 +21,8 @@ MIN_PATCHED_ENTRIES = 2**17
 INTERLEAVED_ENTRIES = 2
 # Copying a tall matrix into a `Table` takes about this many passes, so it waits for as many.
 TABLE_PASSES = 2
+# Its passes are then this many times as quick.
+TABLE_SPEED = 2.5
 # With fewer rows, a pass is mostly calls.
 MIN_TABLE_ROWS = 2**13
 
@@ -124,11 +126,16 @@ class CompiledSparseMatrix(SparseMatrix):
     def _lines(self) -> Any:
         return lines(self._X)
 
+    @property
+    def gram_passes(self) -> float:
+        return super().gram_passes * self.speed
+
     def _table(self) -> "_kernels.table.Table | None":
         """Count a pass, and return the copy that serves it, if any."""
         self._passes += 1
         if self._passes == TABLE_PASSES + 1 and self._may_be_table():
             self._copy = _kernels.table.Table.of(self.sparse_rows(), self.shape[1])
+            self.speed = 1.0 if self._copy is None else TABLE_SPEED
         return self._copy
 
     def _may_be_table(self) -> bool:

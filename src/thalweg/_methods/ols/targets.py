@@ -53,11 +53,8 @@ class Targets:
         if len(W) == 1:
             offset = 0.0 if mean is None else HOST.dot(mean, W[0])
             r, c = design.matrix.residual(R[0, :], W[0], offset, design.weights)
-            if mean is not None:
-                rest = self.space.sum(weighted(r, design.weights))
-                r = self.space.combine((1, r), constant=-rest / design.total, out=r)
-                c = c - rest * mean
-            return r[None, :], c[None, :]
+            r, rest = design.recentred(r)
+            return r[None, :], (c - rest * design.total * mean if rest else c)[None, :]
         C = self.correlate(R := self.subtract(R, W, recentre=False))
         if mean is not None:
             R -= (rests := means(design, R))

@@ -65,14 +65,19 @@ class IcaDescent:
         if not criterion.extended or criterion.peakedness(iterate.W, iterate.sums).min() >= PEAKED:
             return  # which spares a GPU the transfer of the sample
         sample = criterion.signals.sample(CUMULANT_SAMPLES)
-        Y = product(product(iterate.W, criterion.whitener), sample)
+
+        def sources(W: Floats) -> Floats:
+            # The kernel is quick while its right factor stays in the cache.
+            return np.ascontiguousarray(product(sample.T, product(W, criterion.whitener).T).T)
+
+        Y = sources(iterate.W)
         while len(rows := light_tailed(Y)) > 1 and (T := cumulant_unmixing(Y[rows])) is not None:
             # At unit variance, a source on the border between the two models gets the wrong sign.
             T = nearest_orthogonal(T) if criterion.orthogonal else T * Y[rows].std(axis=1).max()
             W = iterate.W.copy()
             W[rows] = product(T, W[rows])
             other = yield from self._descend(W, target)
-            others = product(product(other.W, criterion.whitener), sample)
+            others = sources(other.W)
             if self.undecided or not dependence(others[rows]) < dependence(Y[rows]):
                 yield from self._descend(iterate.W, target)
                 return
