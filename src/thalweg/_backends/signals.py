@@ -126,10 +126,11 @@ class CompiledSignals(Signals):
         # Vectors run along the sources, so a few sources go several samples to a row.
         whole, n = np.ascontiguousarray(white), len(white) // fold * fold
         rows = whole[:n].reshape(-1, fold * k)
-        folded = _kernels.ica.scores(rows, None, np.kron(np.eye(fold), W), pairwise)
+        repeated: Array = np.kron(np.eye(fold), W)
+        folded = _kernels.ica.scores(rows, None, repeated, pairwise)
         vectors, products = np.split(folded, [len(folded) - (1 + pairwise) * fold * k])
-        blocks = np.einsum("sfafb->sab", products.reshape(-1, fold, k, fold, k))
-        sums = np.vstack([vectors.reshape(-1, fold, k).sum(axis=1), *blocks])
+        squares = np.einsum("sfafb->sab", products.reshape(-1, fold, k, fold, k))
+        sums = np.vstack([vectors.reshape(-1, fold, k).sum(axis=1), *squares])
         return _means(sums + _kernels.ica.scores(whole[n:], None, W, pairwise), len(white))
 
     def _parts(self) -> Iterable[tuple[Array, Floats]]:

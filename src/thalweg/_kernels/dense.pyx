@@ -57,7 +57,8 @@ cdef struct Block:
 
 
 cdef inline bint has_short_rows(const View* X) noexcept nogil:
-    return X.by_rows and X.columns == NULL and 1 < X.p < SHORT_ROW
+    """Few rows take the general loops, which round a little less."""
+    return X.by_rows and X.columns == NULL and 1 < X.p < SHORT_ROW and X.n > SPAN
 
 
 cdef inline void short_rows(

@@ -79,7 +79,7 @@ cdef void turn_basis(Problem* P, Py_ssize_t gone) noexcept nogil:
         cos, sin = P.angles[2 * i], P.angles[2 * i + 1]
         for j in range(i * m, (i + 1) * m):
             a, b = P.basis[j], P.basis[j + m]
-            P.basis[j], P.basis[j + m] = cos * a + sin * b, cos * b - sin * a
+            P.basis[j], P.basis[j + m] = cos * b + sin * a, cos * a - sin * b
 
 
 cdef void remove_marked(Problem* P) noexcept nogil:

@@ -163,8 +163,8 @@ cdef void leave(Solve* S, Py_ssize_t gone) noexcept nogil:
         if job.orthogonal:
             for e in range(i * m, (i + 1) * m):
                 a, b = S.basis[e], S.basis[e + m]
-                S.basis[e] = S.angles[2 * i] * a + S.angles[2 * i + 1] * b
-                S.basis[e + m] = S.angles[2 * i] * b - S.angles[2 * i + 1] * a
+                S.basis[e] = S.angles[2 * i] * b + S.angles[2 * i + 1] * a
+                S.basis[e + m] = S.angles[2 * i] * a - S.angles[2 * i + 1] * b
 
 
 cdef void constrain(Solve* S, double* z) noexcept nogil:

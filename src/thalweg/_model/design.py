@@ -121,11 +121,17 @@ class Design:
             return r, 0.0
         return space.combine((1, r), constant=-total / self.total, out=r), total / self.total
 
-    def thinned(self, vector: Array) -> Floats:
-        """Evenly spaced entries, from the rows that have a weight, on the host."""
-        vector = vector if self.weights is None else vector[self.weights > 0]
-        # An odd stride does not lock on to the commonest periods in the order of the rows.
-        return self.matrix.space.to_host(vector[:: vector.shape[0] // THINNED_ROWS | 1])
+    def thinned(self, vector: Array, factors: Array | None = None) -> Floats:
+        """On the host, evenly spaced entries of vector * factors from rows that have a weight."""
+
+        def thin(v: Array) -> Array:
+            v = v if self.weights is None else v[self.weights > 0]
+            # An odd stride does not lock on to the commonest periods in the order of the rows.
+            return v[:: v.shape[0] // THINNED_ROWS | 1]
+
+        return self.matrix.space.to_host(
+            thin(vector) if factors is None else thin(vector) * thin(factors)
+        )
 
     def rough_quantile(self, vector: Array, level: float) -> float:
         """A weighted quantile of the `thinned` entries."""

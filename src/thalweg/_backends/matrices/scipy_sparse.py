@@ -144,7 +144,8 @@ class CompiledSparseMatrix(SparseMatrix):
         if not (tall := n >= max(p, MIN_TABLE_ROWS)) or self._by_rows:
             return tall
         filled = np.flatnonzero(np.diff(ends))
-        return np.count_nonzero(data[ends[filled]] != data[ends[filled + 1] - 1]) < self.entries / n
+        varying = data[ends[filled]] != data[ends[filled + 1] - 1]
+        return int(np.count_nonzero(varying)) < self.entries / n
 
     def _like(self, X: Any, shift: Floats | None = None) -> Any:
         return CompiledSparseMatrix(X, shift)

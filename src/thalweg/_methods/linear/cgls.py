@@ -36,8 +36,9 @@ STEPS = 50
 # Iterations in a row without progress before a solve is given up.
 PATIENCE = 20
 # With this many rows for each column, the first steps square the condition number to save time.
-# They cut the correlations to this share, which is well above their rounding.
-TALL, HEAD_START = 4, 1e-10
+# They end once the correlations are this share of y. Nearer to their rounding, the steps could
+# run off along null vectors.
+TALL, HEAD_START = 4, 1e-8
 
 
 class Iterate(NamedTuple):
@@ -154,7 +155,7 @@ def cgls(
     X, space = design.matrix, design.matrix.column_space
     y_norm, cosine = math.sqrt(design.squares(y)), 0 if goal else finest_cosine(design, tol)
     inverse = np.divide(1, design.matrix_norms, out=np.zeros(len(w)), where=design.norms > 0)
-    w = _head_start(design, y, w, precondition)
+    w = _head_start(design, y, y_norm, w, precondition)
     r, directions, xp = design.subtract(y, w), Directions(design, precondition), space.xp
     w, inverse, norms, sizes = map(space.asarray, (w, inverse, design.norms, design.matrix_norms))
     lowest, calmest, idle = math.inf, math.inf, 0
@@ -195,15 +196,19 @@ def cgls(
     yield Iterate(w, design.squares(design.subtract(y, w)), stationary=False, last=True)
 
 
-def _head_start(design: Design, y: Array, w: Floats, precondition: Preconditioner) -> Floats:
+def _head_start(
+    design: Design, y: Array, y_norm: float, w: Floats, precondition: Preconditioner
+) -> Floats:
     """The first steps for a tall X update Z'Sr, which takes no vector of length n."""
     (n, p), space = design.matrix.shape, design.matrix.column_space
     if n < TALL * p or precondition.factor is not None:
         return w
     c = space.asarray(design.correlate(design.subtract(y, w) if w.any() else y))
     step = space.asarray(np.zeros(p))
-    steps = conjugate_gradients(design.normal_on(space), precondition, step, c, HEAD_START, space)
-    deque(islice(steps, STEPS), maxlen=0)
+    steps = conjugate_gradients(design.normal_on(space), precondition, step, c, 0.0, space)
+    for squares in islice(steps, STEPS):
+        if squares() <= (HEAD_START * y_norm) ** 2:
+            break
     return w + space.to_host(step)
 
 

@@ -98,7 +98,7 @@ class Iterate:
 
     def near(self, z: Array, W: Floats, penalty: Penalty, status: Status) -> Bracket:
         """The objective and gap at a W that is close by, with its exact z less the offset."""
-        softmax, (u, c, _), scale = self.softmax, self.dual, status.review.scale
+        softmax, (u, c, *_), scale = self.softmax, self.dual, status.review.scale
         rows, value = self.rows_at(softmax.counted(z), 0 * self.intercept), penalty.value(W.ravel())
         after, before = (r.value + softmax.dual_terms(r.z, u, scale) for r in (rows, self.rows))
         growth = value - status.review.value - scale * HOST.dot(c, (W - self.coef).ravel())
@@ -106,7 +106,7 @@ class Iterate:
 
     def _hidden_gain(self, dual: Dual, penalty: Penalty) -> float:
         """The mean of v'H⁻¹v. Each class is taken to have its share of X' diag(Σₖ |u| / 2) X."""
-        (u, c, error), W, softmax = dual, self.coef, self.softmax
+        (u, c, error, _), W, softmax = dual, self.coef, self.softmax
         if error is None:
             return 0.0
         c = penalty.less_ridge(c, w := W.ravel())

@@ -54,7 +54,7 @@ class Targets:
             offset = 0.0 if mean is None else HOST.dot(mean, W[0])
             r, c = design.matrix.residual(R[0, :], W[0], offset, design.weights)
             r, rest = design.recentred(r)
-            return r[None, :], (c - rest * design.total * mean if rest else c)[None, :]
+            return r[None, :], (c if mean is None else c - rest * design.total * mean)[None, :]
         C = self.correlate(R := self.subtract(R, W, recentre=False))
         if mean is not None:
             R -= (rests := means(design, R))

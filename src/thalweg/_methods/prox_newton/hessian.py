@@ -257,4 +257,6 @@ class Hessian:
             curvature = xp.maximum(curvature, self._secant_share * secant)
         if self.sampled:
             return self._sample.weights(curvature, mean, share)
-        return weighted(self._floor * mean / (rows.z * rows.z + 1), self._design.weights) + curvature
+        return (
+            weighted(self._floor * mean / (rows.z * rows.z + 1), self._design.weights) + curvature
+        )

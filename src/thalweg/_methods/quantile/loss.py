@@ -121,7 +121,9 @@ class QuantileLoss(SmoothedLoss):
 
     def inliers(self) -> int:
         inside, weights = self.distances() <= self.epsilon * self.scale, self.design.weights
-        return int(self.space.xp.count_nonzero(inside if weights is None else inside & (weights > 0)))
+        return int(
+            self.space.xp.count_nonzero(inside if weights is None else inside & (weights > 0))
+        )
 
     def widen_by_leverage(self) -> None:
         """Smooth each row in proportion to the error of the fit there, the root of its leverage.
@@ -137,9 +139,7 @@ class QuantileLoss(SmoothedLoss):
 
     def set_scale(self, inliers: float) -> None:
         """Make about this many rows inliers, besides any whose residual is zero."""
-        thinned, widths = self.design.thinned, self.datafit.inverse_widths
-        distances = np.abs(thinned(self.residual)) * (1 if widths is None else thinned(widths))
-        distances.sort()
+        distances = np.sort(np.abs(self.design.thinned(self.residual, self.datafit.inverse_widths)))
         distances = distances[distances > 0]
         rank = int(min(inliers / self.count, MAX_INLIER_SHARE) * len(distances))
         self.scale = float(distances[rank]) / self.epsilon if len(distances) else 1.0
