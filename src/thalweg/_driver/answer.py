@@ -25,6 +25,7 @@ from .._methods.hidden_gain import hidden_gain
 from .._model.certificate import Bracket, Certificate, certify
 from .._model.penalties import Penalty
 from .._model.rounding import INNER_SHARE, LARGE_TERMS
+from .._results.deferred import Deferred
 from .._typing import Array, Floats, Indices, Mask
 from .causes import NEEDS_FLOAT64, cancelling, huge_entries
 from .idle_rows import build_problem, restored
@@ -133,7 +134,9 @@ class Answer(NamedTuple):
 
     def dual(self, data: Data) -> Array | None:
         u = self.problem.dual()
-        return None if u is None else restored(u if self.proved else 0.0 * u, self.kept, data)
+        if u is not None and not self.proved:
+            u = 0.0 * (u.compute() if isinstance(u, Deferred) else u)
+        return None if u is None else restored(u, self.kept, data)
 
 
 def conclude(

@@ -1,5 +1,6 @@
 """Ordinary least squares: its choice of method, and its reading of nearly dependent columns."""
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +19,8 @@ from .._methods.ols.targets import Targets
 from .._model.certificate import Certificate
 from .._model.design import Survey
 from .._model.rounding import EPS, EPS_FLOAT32
-from .._typing import Floats
+from .._results.deferred import Deferred
+from .._typing import Array, Floats
 from .target_problem import TargetProblem
 from .target_units import target_count
 
@@ -65,8 +67,19 @@ class LeastSquares(TargetProblem):
             self._solution = MatrixFree(self._targets, units, start, self._tol)
             return self._solution.iterate()
         self._solution = Refinement(self._targets, self._inverse, self._tol)
-        self._doubtful = self._may_be_dependent(self._inverse)  # then Y may be solved again
-        return self._solution.iterate(last=not self._doubtful)
+        self._doubtful = self._may_be_dependent(self._inverse)
+        return self._solution.iterate()
+
+    def dual(self) -> Array | None:
+        """Few callers read the residuals of many targets, which cost as much as the solve."""
+        solution, design, (n, p) = self._solution, self._targets.design, self._X.shape
+        skipped = isinstance(solution, Refinement) and not solution.has_residuals
+        if not (skipped and self._units.are_plain and len(solution.W) >= p):
+            return super().dual()
+        # The caller may change X or the coefficients meanwhile. Y is a copy, and a larger one.
+        later, W = copy.copy(self._targets), solution.W.copy()
+        later.design = replace(design, matrix=design.matrix.take_rows(np.arange(n)))
+        return Deferred(lambda: later.subtract(later.Y, W, recentre=False).T)
 
     def _objection(self) -> str | None:
         if not self._solution.norm_in_doubt:

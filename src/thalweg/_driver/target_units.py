@@ -57,6 +57,13 @@ class TargetUnits:
             centred, self._means, _ = space.centred_rows(Y, design.weights, total)
         return centred
 
+    @property
+    def are_plain(self) -> bool:
+        """Whether a residual is the caller's dual point as it stands, and Y is a copy."""
+        data = self._data
+        on_host = data.home.is_numpy and data.X.space.compiled and data.y.flags.aligned
+        return on_host and data.weights is None and not self._rescaled
+
     def share_a_unit(self) -> bool:
         return HOST.all(self.y == self.units.y)
 

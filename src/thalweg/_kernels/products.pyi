@@ -11,6 +11,5 @@ def matmat(
     W: Floats,
     Y: Floats | None = None,
     offsets: Floats | None = None,
-    in_place: bool = False,
 ) -> Floats: ...
 def rmatmat(X: NDArray[Any], columns: Indices | None, shift: Floats, R: Floats) -> Floats: ...

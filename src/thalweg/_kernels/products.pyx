@@ -184,10 +184,7 @@ cdef void rmatmat_task(void* argument, Py_ssize_t index, int slot) noexcept nogi
         top += BAND
 
 
-cdef product(
-    Bands bands, vectors, bint transposed, cnp.ndarray Y=None, cnp.ndarray offsets=None,
-    bint in_place=False,
-):
+cdef product(Bands bands, vectors, bint transposed, cnp.ndarray Y=None, cnp.ndarray offsets=None):
     cdef Job job
     cdef Py_ssize_t n = bands.X.n, p = bands.X.p, pieces = 1, tasks
     vectors = np.ascontiguousarray(vectors)
@@ -202,7 +199,7 @@ cdef product(
     cdef double per_entry = NANOSECONDS_PER_ENTRY + NANOSECONDS_PER_PRODUCT * job.count
     cdef int threads = threads_for(per_entry * n * p)
     scratch = np.zeros(threads * (BLOCK + TILE_ROWS) * bands.stride + 8)
-    out = Y[None] if in_place else np.empty((pieces, job.count, p if transposed else n))
+    out = np.empty((pieces, job.count, p if transposed else n))
     job.scratch, job.out = aligned(doubles(scratch)), doubles(out)
     with nogil:
         tasks *= ceil_div(job.count, CHUNK)
@@ -210,11 +207,9 @@ cdef product(
     return out[0] if pieces == 1 else out.sum(axis=0)
 
 
-def matmat(
-    cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, W, Y=None, offsets=None, in_place=False
-):
+def matmat(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, W, Y=None, offsets=None):
     """W @ (X[:, columns] - shift).T, plus Y + offsets[:, None] if given. Those are contiguous."""
-    return product(in_bands(view(X, columns, shift), NULL), W, False, Y, offsets, in_place)
+    return product(in_bands(view(X, columns, shift), NULL), W, False, Y, offsets)
 
 
 def rmatmat(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray shift, cnp.ndarray R):

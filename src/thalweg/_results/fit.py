@@ -13,6 +13,7 @@ from .._backends.dispatch import is_dask, space_of
 from .._backends.space import HOST
 from .._typing import Array, Floats, Indices
 from .convergence import History
+from .deferred import MayBeDeferred
 from .prediction import INVERSE_LINKS, Link, affine
 from .tables import coefficient_names, text_table
 
@@ -45,6 +46,7 @@ class Fit:
         An upper bound on `objective` minus the optimum, or NaN if there is none.
     dual : array or None
         The dual point behind `gap`, in float64 if the library allows it. A path does not keep it.
+        `ols` with more targets than columns may compute it when it is first read.
     lam, quantile : float or None
         What was solved.
     converged : bool
@@ -74,7 +76,7 @@ class Fit:
     intercept: Array
     objective: float | Floats
     gap: float | Floats
-    dual: Array | None = None
+    dual: Array | None = MayBeDeferred()
     lam: float | Floats | None = None
     quantile: float | Floats | None = None
     converged: bool

@@ -200,8 +200,8 @@ class Matrix(ABC):
         rows = [self.matvec(w) for w in W]
         return rows[0][None, :] if len(rows) == 1 else self.space.xp.stack(rows)
 
-    def residuals(self, Y: Array, W: Floats, offsets: Floats | None, reuse: bool = False) -> Array:
-        """Y - W @ X.T, plus an offset for each row. A backend may fuse them, and `reuse` Y."""
+    def residuals(self, Y: Array, W: Floats, offsets: Floats | None) -> Array:
+        """Y - W @ X.T, plus an offset for each row. A backend may fuse them."""
         R = self.matmat(-W)
         R += Y
         if offsets is not None:

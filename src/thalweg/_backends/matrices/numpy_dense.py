@@ -124,12 +124,12 @@ class NumpyMatrix(ArrayApiMatrix):
         return _kernels.products.matmat(self._X, self._columns, self.shift, W)
 
     def residuals(
-        self, Y: Floats, W: Floats, offsets: Floats | None, reuse: bool = False
+        self, Y: Floats, W: Floats, offsets: Floats | None
     ) -> Floats:
         if len(W) < MIN_PACKED:
             return super().residuals(Y, W, offsets)
         Y, offsets = self.space.contiguous(Y), np.zeros(len(W)) if offsets is None else offsets
-        return _kernels.products.matmat(self._X, self._columns, self.shift, -W, Y, offsets, reuse)
+        return _kernels.products.matmat(self._X, self._columns, self.shift, -W, Y, offsets)
 
     def rmatmat(self, R: Floats) -> Floats:
         if len(R) < MIN_PACKED:

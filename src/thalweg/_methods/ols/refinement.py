@@ -11,7 +11,7 @@ import numpy as np
 from ... import _kernels
 from ..._backends.space import HOST
 from ..._model.certificate import Certificate
-from ..._model.rounding import EPS
+from ..._model.rounding import EPS, ROUNDING_SHARE
 from ..._typing import Array, Floats, Mask
 from .pseudoinverse import Pseudoinverse
 from .targets import Targets, certify_targets
@@ -33,17 +33,20 @@ class Refinement:
         self._U: Array = None
         self._taken = False  # whether W has taken the step D, which R has not
 
-    def iterate(self, last: bool = False) -> Iterator[Certificate]:
-        """If this is the `last` solve of the targets, their memory may serve the residuals."""
+    def iterate(self) -> Iterator[Certificate]:
         targets, inverse = self._targets, self._inverse
         moving: Array = True
         if len(self.W) > 1 and self._first_solve_suffices():
-            self._R = self._U = targets.subtract(targets.Y, self.W, recentre=False, reuse=last)
+            self._squares = targets.squares - self._lengths**2
             self._certify(np.zeros(len(self.W)), MAX_SPAN * inverse.contraction)
-        while self._U is None:
+            self.certificate.gap[:] += self._errors
+            yield self.certificate
+            return
+        while True:
             before, self._R = self._lengths, None  # frees the old residuals first
             self._R, self._C = targets.descend(targets.Y, self.W)
             self._D, self._lengths = inverse.step(self._R, self._C)
+            self._squares = targets.products(self._R, self._R)
             settled = self._certify(self._lengths, inverse.error)
             if HOST.all(settled) and inverse.contraction < 1 / 2:
                 self.W, self._taken = self.W + self._D, True
@@ -57,7 +60,6 @@ class Refinement:
 
     def _certify(self, lengths: Floats, error: float) -> Mask:
         """Given |Zd|. Returns whether one more step would leave only rounding."""
-        self._squares = self._targets.products(self._R, self._R)
         sizes, floors = self._targets.roundings(self.W, self._targets.norms)
         gap, self._zero_dual, settled, self._after = _kernels.gaps.of_steps(
             self._squares, lengths, sizes, floors, self._inverse.contraction, error
@@ -66,21 +68,31 @@ class Refinement:
         return settled & self.certificate.converged
 
     def _first_solve_suffices(self) -> bool:
-        """For many targets, Z'Sr costs as much as the solve, so it is worth doing without."""
+        """For many targets, r and Z'Sr each cost as much as the solve, so they are left out.
+
+        Then |r|² is |y|² - |Zw|², whose error joins the gap.
+        """
         targets, inverse = self._targets, self._inverse
         terms = self.W * targets.design.matrix_norms
         spans = targets.norms + np.sqrt(HOST.dots(terms, terms))
         accurate = inverse.contraction <= min(MAX_SPAN**2 * targets.design.noise, self._tol)
-        short = spans**2 < MAX_SPAN**2 * (targets.squares - self._lengths**2)
+        squares, self._errors = targets.squares - self._lengths**2, targets.design.noise * spans**2
+        short = (spans**2 < MAX_SPAN**2 * squares) & (self._errors < ROUNDING_SHARE * self._tol * squares)
         return inverse.is_backward_stable and accurate and HOST.all(short)
 
+    @property
+    def has_residuals(self) -> bool:
+        return self._R is not None
+
     def residuals(self) -> Array:
+        if self._R is None:
+            self._R = self._U = self._targets.subtract(self._targets.Y, self.W, recentre=False)
         return self._projected() if self._taken else self._R
 
     def duals(self) -> Array:
         """The part of each residual that no step can remove, or zero if that proves as much."""
-        kept = ~self._zero_dual
-        return self._targets.only(self._projected() if HOST.any(kept) else self._R, kept)
+        kept, R = ~self._zero_dual, self._R if self.has_residuals else self.residuals()
+        return self._targets.only(self._projected() if HOST.any(kept) else R, kept)
 
     def _projected(self) -> Array:
         """The last residuals less their step. It must not be asked for before the end."""

@@ -39,10 +39,10 @@ class Targets:
         """(weights * R) @ Z, for a centred R."""
         return self.design.matrix.rmatmat(weighted(R, self.design.weights))
 
-    def subtract(self, R: Array, W: Floats, recentre: bool = True, reuse: bool = False) -> Array:
-        """R - W @ Z.T, for a centred R. With `reuse`, R may be overwritten."""
+    def subtract(self, R: Array, W: Floats, recentre: bool = True) -> Array:
+        """R - W @ Z.T, for a centred R."""
         offsets = None if self.design.mean is None else HOST.dots(W, self.design.mean)
-        result = self.design.matrix.residuals(R, W, offsets, reuse)
+        result = self.design.matrix.residuals(R, W, offsets)
         if offsets is not None and recentre:
             result -= means(self.design, result)  # only rounding is left, but it would add up
         return result
