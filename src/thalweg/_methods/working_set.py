@@ -21,6 +21,10 @@ MIN_GROWTH, MAX_GROWTH = 0.25, 0.6
 # A set that is a copy costs several passes to change. So if the support has filled this share of
 # it, it grows by up to this many times the support.
 SATURATED, SATURATED_GROWTH = 0.8, 3
+# It also has room for this many, if more than a few columns are on their way in.
+COPY_SPARE = 200
+# And continuation goes this many times as fast.
+COPY_PACE = 1.7
 # A set whose Gram matrix costs this share of a pass over X is never too large.
 CHEAP_PASSES = 0.5
 # Copies that speed up reading X leave this share of its size for the Gram matrix.
@@ -74,7 +78,7 @@ class WorkingSet:
         self.design, self._source = design, design.matrix.for_working_sets()
         self.budget = CG_PASSES * solves**0.5  #: the passes that a Gram matrix would save
         self.keeps_gram = True  #: whether it is still worth extending to new columns
-        self._cg, self._failures = OrthantCG(), 0
+        self._cg, self._failures, self._on_path = OrthantCG(), 0, solves > 1
         self._active: _kernels.active_set.ActiveSet | None = None
         self._effort = Effort.CHEAPEST
         self._has_qr = False
@@ -124,6 +128,10 @@ class WorkingSet:
         """Whether the Gram matrix leaves room for a quantized X and for gathered columns."""
         return gram_fits(len(self.columns), int(COPIES_LEAVE * self.design.matrix.nbytes))
 
+    def fall(self, factor: float) -> float:
+        """A step of continuation, which is longer where a new set is a copy."""
+        return factor**COPY_PACE if self.design.matrix.is_sparse else factor
+
     def lacks(self, scores: Floats) -> bool:
         """Whether a column of positive score is outside the set."""
         return _kernels.optimality.outside(scores, self.columns) > 0
@@ -147,6 +155,8 @@ class WorkingSet:
         spare = min(max(2 * (wanted - support), MIN_GROWTH * support), growth * support)
         if self.design.matrix.is_sparse and support > SATURATED * len(self.columns):
             spare = max(spare, min((wanted - support) / 2, SATURATED_GROWTH * support))
+        if self.design.matrix.is_sparse and (self._on_path or wanted > support + MIN_SPARE):
+            spare = max(spare, min(COPY_SPARE, self.design.matrix.shape[0] / TALL))
         size = support + int(max(spare, MIN_SPARE, self._cheap_size() - support))
         self.assign(highest(scores, size))
         return True, wanted > len(self.columns)

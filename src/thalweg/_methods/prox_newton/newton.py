@@ -144,7 +144,9 @@ class ProxNewton:
 
     def next_level(self, level: float, current: Review) -> float:
         separating = self._progress.decrement > self._point.rows.value + current.value
-        return level * (SEPARATING_CONTINUATION if separating and self._move else CONTINUATION)
+        if separating and self._move:
+            return level * SEPARATING_CONTINUATION
+        return level * self.set.fall(CONTINUATION)
 
     def improve(self, stage: Stage) -> None:
         point, hessian, columns = self._point, self._hessian, self.set.columns

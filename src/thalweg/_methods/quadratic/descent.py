@@ -133,7 +133,7 @@ class QuadraticDescent:
             self._system = self._factor = None
 
     def next_level(self, level: float, current: Review) -> float:
-        level = min(level, current.level) * CONTINUATION
+        level = min(level, current.level) * self.set.fall(CONTINUATION)
         few = min(NEAR_GOAL * max(len(self.set.columns), MIN_SPARE), self.design.max_rank)
         return level if np.count_nonzero(current.scores > 0) > few else 1.0
 
