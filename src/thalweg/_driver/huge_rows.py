@@ -43,13 +43,14 @@ MAX_ROUNDS, MAX_ENTRIES = 8, 2**24
 def undo_needless_shifts(units: Units) -> None:
     """A shift by a fill value would round away the rest of its column, which may be what counts.
 
-    So a shift is kept only if it is an offset, and dwarfs the column's deviation.
+    So a shift is kept only if it is an offset, and dwarfs the column's deviation; or if the
+    rest is one value.
     """
     design, shift = units.survey.design, units.survey.design.matrix.shift
     if design.mean is None or not HOST.any(shift):
         return
     needless = np.abs(shift + design.mean) * math.sqrt(design.total) < MAX_OFFSET * design.norms
-    needless &= shift != 0
+    needless &= (shift != 0) & ~design.matrix.dummies
     if needless.any():
         design.matrix = design.matrix.shifted(np.where(needless, -shift, 0), design.weights)
         design.mean = design.mean + np.where(needless, shift, 0)

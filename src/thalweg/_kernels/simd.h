@@ -61,6 +61,17 @@ static inline void prefetch(const void *x) {}
 static inline void prefetch(const void *x) { __builtin_prefetch(x, 0, 2); }
 #endif
 
+/* The place of the lowest bit that is set. There must be one. */
+static inline int lowest_bit(unsigned long long word) {
+#if LANES == 1
+    int place = 0;
+    while (!(word >> place & 1)) place++;
+    return place;
+#else
+    return __builtin_ctzll(word);
+#endif
+}
+
 static inline vec splat(double x) { return x - (vec){0}; }
 
 /* The same register, as floats. */

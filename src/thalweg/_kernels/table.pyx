@@ -1,21 +1,24 @@
-"""Products with a sparse table: a few numeric columns, and dummies for the levels of some factors.
+"""Products with a table: a few numeric columns, and dummies for the levels of some factors.
 
 The numeric columns are held dense. A dummy has one value, so a row needs only the positions of its
-dummies, padded to a common width. A pass then reads about half of the bytes of CSR, and its loops
-have fixed lengths. Vectors are contiguous float64.
+dummies, padded to a common width. A pass then reads about half of the bytes of CSR, or a
+small share of those of a dense array, and its loops have fixed lengths.
+ Vectors are contiguous float64.
 """
 
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from thalweg._kernels.dense_view cimport doubles
+from thalweg._kernels.dense_view cimport View, doubles, view
 from thalweg._kernels.sparse_lines cimport index_t
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport axpy, ceil_div, dot, real
+from thalweg._kernels.vectors cimport LANES, aligned, axpy, ceil_div, dot, padded, prefetch, real, vec
+
+cdef extern from "simd.h" nogil:
+    int lowest_bit(uint64_t)
 
 cnp.import_array()
 
@@ -27,20 +30,24 @@ cdef enum:
     MAX_PIECES = 64
     # A piece has its own copy of the column sums, so it needs this many entries for each.
     ENTRIES_PER_OUTPUT = 12
+    # A stretch of blocks has as many, but this many in a Gram matrix, whose errors hide its rank.
+    ENTRIES_PER_GRAM_OUTPUT = 2
     # Entries between the sums of two pieces, so that no two threads write to one cache line.
     APART = 64
+    # Entries of a dense matrix that are fetched ahead.
+    AHEAD = 1024
     # Blocks from which the numeric columns and the width are first guessed.
     SAMPLED_BLOCKS = 8
 
 cdef enum Operation:
     MATVEC
+    SQUARES
     RMATVEC
     NORMAL
     MOMENTS
+    GRAM
 
 cdef double NANOSECONDS_PER_ENTRY = 0.3
-# A table may have this many places for each entry of the matrix. It is then at most as large.
-cdef double MAX_PADDING = 1.5
 
 cdef struct Layout:
     Py_ssize_t n, p, numeric, width
@@ -51,66 +58,15 @@ cdef struct Layout:
 cdef struct Job:
     Layout X
     Operation operation
-    Py_ssize_t pieces, outputs
+    Py_ssize_t pieces, outputs, stretch
     const double* w
     const double* r
     const double* weights
     double* out
+    double* scratch
+    Py_ssize_t scratch_size  # for each thread
 
-cdef struct Filling:
-    Layout X
-    const void* data
-    const void* indices
-    const Py_ssize_t* indptr
-    bint single, long_indices
-    Py_ssize_t stride  # between the blocks that are visited
-    const int32_t* places  # of each column among the numeric ones, or -1
-    double* ranges  # for each thread, the least and the greatest value of each dummy
-    Py_ssize_t* widths  # for each thread, the most dummies in a row
-
-
-cdef inline void fill_block(
-    Filling* job, const real* data, const index_t* indices, Py_ssize_t index, int slot
-) noexcept nogil:
-    cdef Py_ssize_t i, e, column, count, width = job.X.width, p = job.X.p, widest = 0
-    cdef Py_ssize_t top = index * job.stride * BLOCK
-    cdef double* numbers = job.X.numbers + index * BLOCK * job.X.numeric
-    cdef int32_t* dummies = job.X.dummies + index * BLOCK * width
-    cdef double* ranges = job.ranges + 2 * p * slot
-    cdef double value
-    memset(numbers, 0, BLOCK * job.X.numeric * sizeof(double))
-    for i in range(min(BLOCK, job.X.n - top)):
-        count = 0
-        for e in range(job.indptr[top + i], job.indptr[top + i + 1]):
-            column = indices[e]
-            if job.places[column] >= 0:
-                numbers[job.places[column] * BLOCK + i] = data[e]
-                continue
-            value = data[e]  # NaN counts as varying, since a numeric column can hold it
-            ranges[2 * column] = min(ranges[2 * column], value if value == value else -INFINITY)
-            ranges[2 * column + 1] = max(ranges[2 * column + 1], value if value == value else 0)
-            if count < width:
-                dummies[i * width + count] = <int32_t>column
-            count += 1
-        widest = max(widest, count)
-        for e in range(count, width):
-            dummies[i * width + e] = <int32_t>(p + e)
-    if widest > job.widths[slot]:
-        job.widths[slot] = widest
-
-
-cdef void fill_task(void* argument, Py_ssize_t task, int slot) noexcept nogil:
-    cdef Filling* job = <Filling*>argument
-    cdef Py_ssize_t index, blocks = ceil_div(job.X.n, BLOCK * job.stride)
-    for index in range(task * TASK_BLOCKS, min((task + 1) * TASK_BLOCKS, blocks)):
-        if job.single and job.long_indices:
-            fill_block(job, <const float*>job.data, <const int64_t*>job.indices, index, slot)
-        elif job.single:
-            fill_block(job, <const float*>job.data, <const int32_t*>job.indices, index, slot)
-        elif job.long_indices:
-            fill_block(job, <const double*>job.data, <const int64_t*>job.indices, index, slot)
-        else:
-            fill_block(job, <const double*>job.data, <const int32_t*>job.indices, index, slot)
+include "table_filling.pxi"
 
 
 cdef inline void visit(
@@ -123,21 +79,25 @@ cdef inline void visit(
     cdef double r[BLOCK]
     cdef double weights[BLOCK]
     cdef double heavy[BLOCK]
+    cdef const double* x
     cdef double value, weight
+    cdef bint squared = job.operation == SQUARES
     cdef Py_ssize_t i, j, column
-    if job.operation == MATVEC or job.operation == NORMAL:
+    if job.w:
         for i in range(n):
             value = 0
             for j in range(width):
                 value += w[dummies[i * width + j]]
             r[i] = value
         for j in range(job.X.numeric):
-            axpy(w[job.X.columns[j]], numbers + j * BLOCK, r, n)
+            x, value = numbers + j * BLOCK, w[job.X.columns[j]]
+            for i in range(n):
+                r[i] += value * (x[i] * x[i] if squared else x[i])
         for i in range(n if job.weights else 0):
             r[i] *= job.weights[top + i]
     else:
         memcpy(r, job.r + top, n * sizeof(double))
-    if job.operation == MATVEC:
+    if not job.outputs:
         memcpy(out + top, r, n * sizeof(double))
     elif job.operation == MOMENTS:
         for i in range(n):
@@ -162,102 +122,197 @@ cdef inline void visit(
             out[job.X.columns[j]] += dot(numbers + j * BLOCK, r, n)
 
 
+cdef inline void add_gram(
+    const Job* job, Py_ssize_t top, Py_ssize_t n, Py_ssize_t width, double* out, double* lines
+) noexcept nogil:
+    """`out` has each column's products with the numeric ones, 1 and y; then the pairs of dummies.
+
+    `lines` is room for the weights times those, row by row.
+    """
+    cdef Py_ssize_t i, j, k, numeric = job.X.numeric, size = job.X.p + width
+    cdef Py_ssize_t length = padded(numeric + 2)
+    cdef const double* numbers = job.X.numbers + top * numeric
+    cdef const int32_t* dummies = job.X.dummies + top * width
+    cdef const Py_ssize_t* columns = job.X.columns
+    cdef const double* x
+    cdef double* pairs = out + size * length
+    cdef double* to
+    cdef double weights[BLOCK]
+    cdef double heavy[BLOCK]
+    cdef double product
+    for i in range(n):
+        weights[i] = job.weights[top + i] if job.weights else 1
+    for j in range(numeric + 2):
+        x = numbers + j * BLOCK if j < numeric else NULL if j == numeric else job.r + top
+        for i in range(n):
+            heavy[i] = weights[i] * x[i] if x else weights[i]
+        for i in range(n):
+            lines[i * length + j] = heavy[i]
+        for k in range(min(j + 1, numeric)):
+            product = dot(numbers + k * BLOCK, heavy, n)
+            out[columns[k] * length + j] += product
+            if k < j < numeric:
+                out[columns[j] * length + k] += product
+    for i in range(n):
+        product = weights[i]
+        if product == 0:
+            continue
+        for j in range(width):
+            to = out + dummies[i * width + j] * length
+            for k in range(length // LANES):
+                (<vec*>to)[k] += (<vec*>(lines + i * length))[k]
+            to = pairs + dummies[i * width + j] * size
+            for k in range(j):
+                to[dummies[i * width + k]] += product
+
+
+cdef inline void add_block(
+    const Job* job, Py_ssize_t block, Py_ssize_t width, double* out, int slot
+) noexcept nogil:
+    cdef Py_ssize_t top = block * BLOCK, n = min(BLOCK, job.X.n - top)
+    if job.operation == GRAM:
+        add_gram(job, top, n, width, out, job.scratch + slot * job.scratch_size + job.outputs)
+    else:
+        visit(job, top, n, width, out)
+
+
 cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:
+    """Long sums of equal terms would round one way, so stretches of blocks are summed apart."""
     cdef Job* job = <Job*>argument
-    cdef Py_ssize_t block, top, n, width = job.X.width, blocks = ceil_div(job.X.n, BLOCK)
-    cdef double* out = job.out + piece * (job.outputs + APART) if job.outputs else job.out
-    memset(out, 0, job.outputs * sizeof(double))
-    for block in range(blocks * piece // job.pieces, blocks * (piece + 1) // job.pieces):
-        top, n = block * BLOCK, min(BLOCK, job.X.n - block * BLOCK)
+    cdef Py_ssize_t block, width = job.X.width, blocks = ceil_div(job.X.n, BLOCK)
+    cdef Py_ssize_t first = blocks * piece // job.pieces, last = blocks * (piece + 1) // job.pieces
+    cdef double* sums = job.out + piece * (job.outputs + APART) if job.outputs else job.out
+    cdef double* out = sums
+    memset(sums, 0, job.outputs * sizeof(double))
+    if job.outputs and last - first > job.stretch:
+        out = job.scratch + slot * job.scratch_size
+    for block in range(first, last):
+        if out != sums and (block - first) % job.stretch == 0:
+            memset(out, 0, job.outputs * sizeof(double))
         if width == 1:  # a constant width unrolls the shortest loops
-            visit(job, top, n, 1, out)
+            add_block(job, block, 1, out, slot)
         elif width == 2:
-            visit(job, top, n, 2, out)
+            add_block(job, block, 2, out, slot)
         elif width == 3:
-            visit(job, top, n, 3, out)
+            add_block(job, block, 3, out, slot)
         elif width == 4:
-            visit(job, top, n, 4, out)
+            add_block(job, block, 4, out, slot)
         else:
-            visit(job, top, n, width, out)
+            add_block(job, block, width, out, slot)
+        if out != sums and ((block + 1 - first) % job.stretch == 0 or block + 1 == last):
+            axpy(1, out, sums, job.outputs)
+
+
+cdef Table tabulate(Filling* job, Py_ssize_t n, Py_ssize_t p, double entries, double places):
+    cdef Table table = Table()
+    cdef Py_ssize_t width = 0, sparsely = max(1, n // (BLOCK * SAMPLED_BLOCKS))
+    numeric, job.X.n, job.X.p = np.zeros(p, bool), n, p
+    # The numeric columns of one block and of a sample, and its width. Other rows may add to both.
+    for job.stride in n, sparsely, sparsely, 1, 1, 1:
+        if np.count_nonzero(numeric) + width > places or p + width >= 2**30:
+            return None
+        varying, widest = table.fill(job, numeric, width, entries / job.stride)
+        if varying.any():
+            numeric |= varying
+        elif job.stride == 1 and widest <= width:
+            return table
+        else:
+            width = max(width, widest)
+    return None
+
+
+def of_sparse(rows, Py_ssize_t p, double places):
+    """From the `Lines` of a CSR matrix with p columns; None if a row needs more `places`."""
+    cdef Filling job
+    job.dense.data, job.indptr = NULL, <Py_ssize_t*>cnp.PyArray_DATA(rows.indptr)
+    job.data, job.indices = cnp.PyArray_DATA(rows.data), cnp.PyArray_DATA(rows.indices)
+    job.single, job.long_indices = rows.data.itemsize == 4, rows.indices.itemsize == 8
+    return tabulate(&job, len(rows.indptr) - 1, p, 3 * rows.indptr[len(rows.indptr) - 1], places)
+
+
+def of_dense(cnp.ndarray X, cnp.ndarray shift, double places):
+    """The same for X - shift."""
+    cdef Filling job
+    job.dense = view(X, None, shift)
+    return tabulate(&job, job.dense.n, job.dense.p, X.size, places)
 
 
 cdef class Table:
     cdef Layout X
-    cdef cnp.ndarray columns, numbers, dummies
+    cdef readonly cnp.ndarray columns  # the numeric ones
+    cdef cnp.ndarray numbers, dummies
     cdef cnp.ndarray values  # of each dummy, and 1 for the numeric columns
 
-    @staticmethod
-    def of(rows, Py_ssize_t p):
-        """From the `Lines` of a CSR matrix with p columns; None if it is no such table."""
-        cdef Table table = Table()
-        cdef Py_ssize_t n = len(rows.indptr) - 1, width = 0
-        cdef double places = MAX_PADDING * rows.indptr[n] / n
-        sparsely = max(1, n // (BLOCK * SAMPLED_BLOCKS))
-        numeric = np.zeros(p, bool)
-        # The numeric columns of a sample, then its width. Other rows may add to both.
-        for stride in sparsely, sparsely, 1, 1, 1:
-            if np.count_nonzero(numeric) + width > places or p + width >= 2**30:
-                return None
-            varying, widest = table.fill(rows, numeric, width, stride)
-            if varying.any():
-                numeric |= varying
-            elif stride == 1 and widest <= width:
-                return table
-            else:
-                width = widest
-        return None
+    @property
+    def width(self):
+        """The places for dummies in each row."""
+        return self.X.width
 
-    cdef tuple fill(self, rows, numeric, Py_ssize_t width, Py_ssize_t stride):
+    cdef tuple fill(self, Filling* job, numeric, Py_ssize_t width, double entries):
         """Copy one block in `stride`. Returns which other columns vary, and the width needed."""
-        cdef Py_ssize_t n = len(rows.indptr) - 1, p = len(numeric)
-        cdef Py_ssize_t blocks = ceil_div(n, BLOCK * stride)
-        cdef int threads = threads_for(3 * NANOSECONDS_PER_ENTRY * rows.indptr[n] / stride)
+        cdef Py_ssize_t p = job.X.p, blocks = ceil_div(job.X.n, BLOCK * job.stride)
+        cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * entries)
         self.columns = np.flatnonzero(numeric)
+        self.numbers = self.dummies = None
         self.numbers = np.empty(blocks * BLOCK * len(self.columns))
         self.dummies = np.empty(blocks * BLOCK * width, np.int32)
-        self.X = Layout(
-            n, p, len(self.columns), width, <Py_ssize_t*>cnp.PyArray_DATA(self.columns),
+        self.X = job.X = Layout(
+            job.X.n, p, len(self.columns), width, <Py_ssize_t*>cnp.PyArray_DATA(self.columns),
             doubles(self.numbers), <int32_t*>cnp.PyArray_DATA(self.dummies),
         )
         places = np.full(p, -1, np.int32)
         places[self.columns] = np.arange(len(self.columns))
-        ranges, widths = np.empty((threads, p, 2)), np.zeros(threads, np.intp)
-        ranges[..., 0], ranges[..., 1] = np.inf, -np.inf
-        cdef Filling job = Filling(
-            self.X, cnp.PyArray_DATA(rows.data), cnp.PyArray_DATA(rows.indices),
-            <Py_ssize_t*>cnp.PyArray_DATA(rows.indptr), rows.data.itemsize == 4,
-            rows.indices.itemsize == 8, stride, <int32_t*>cnp.PyArray_DATA(places),
-            doubles(ranges), <Py_ssize_t*>cnp.PyArray_DATA(widths),
-        )
+        flags = (~numeric).astype(np.uint64) << (np.arange(p, dtype=np.uint64) & 63)
+        patterns, widths = np.zeros((threads, 2, p + APART), np.uint64), np.zeros(threads, np.intp)
+        patterns[:, 1] = ~np.uint64(0)
+        job.places = <int32_t*>cnp.PyArray_DATA(places)
+        job.flags = <uint64_t*>cnp.PyArray_DATA(flags)
+        job.patterns = <uint64_t*>cnp.PyArray_DATA(patterns)
+        job.widths = <Py_ssize_t*>cnp.PyArray_DATA(widths)
         with nogil:
-            run(fill_task, &job, ceil_div(blocks, TASK_BLOCKS), threads)
-        least, greatest = ranges[..., 0].min(axis=0), ranges[..., 1].max(axis=0)
-        self.values = np.where(least == greatest, least, 1)
-        return least < greatest, widths.max()
+            run(fill_task, job, ceil_div(blocks, TASK_BLOCKS), threads)
+        either = np.bitwise_or.reduce(patterns[:, 0, :p])
+        both = np.bitwise_and.reduce(patterns[:, 1, :p])
+        self.values = either.view(np.float64)
+        self.values[self.columns] = 1
+        return (either & ~both != 0) & ~numeric, widths.max()
 
     cdef cnp.ndarray apply(self, Operation operation, w, r, weights, Py_ssize_t outputs):
         """The sums of a pass that takes each dummy for 1; or without `outputs`, its rows."""
-        cdef Py_ssize_t piece, entries = self.X.n * (self.X.numeric + self.X.width)
-        cdef Py_ssize_t pieces = self.X.n // (BLOCK * TASK_BLOCKS)
+        cdef Py_ssize_t piece, places = self.X.numeric + self.X.width + 1, lines = 0
+        if operation == GRAM:
+            places, lines = places * (2 + self.X.width // 2), BLOCK * padded(self.X.numeric + 2)
+        outputs = padded(outputs)
+        cdef Py_ssize_t pieces = min(self.X.n // (BLOCK * TASK_BLOCKS), MAX_PIECES)
         # An even number if more than one. It does not depend on the threads, so no sum does.
-        pieces = min(pieces, entries // (ENTRIES_PER_OUTPUT * outputs + 1), MAX_PIECES)
+        pieces = min(pieces, self.X.n * places // (ENTRIES_PER_OUTPUT * outputs + 1))
         pieces = max(1, pieces // 2 * 2)
+        cdef Py_ssize_t each = ENTRIES_PER_GRAM_OUTPUT if lines else ENTRIES_PER_OUTPUT
+        cdef Py_ssize_t stretch = 1 + each * outputs // (BLOCK * places)
+        cdef int threads = min(threads_for(NANOSECONDS_PER_ENTRY * self.X.n * places), pieces)
         if w is not None:
-            w = np.concatenate([w * self.values, np.zeros(self.X.width)])
-        out = np.empty(pieces * (outputs + APART) if outputs else self.X.n)
+            w = np.concatenate([w, np.zeros(self.X.width)])
+        cdef cnp.ndarray out = np.empty(pieces * (outputs + APART) + 8 if outputs else self.X.n)
+        scratch = np.empty((threads, outputs + lines + APART))
+        scratch[:, outputs:] = 0  # the lines are padded to whole vectors
         cdef Job job = Job(
-            self.X, operation, pieces, outputs, doubles(w), doubles(r), doubles(weights),
-            doubles(out),
+            self.X, operation, pieces, outputs, stretch, doubles(w), doubles(r), doubles(weights),
+            doubles(out), aligned(doubles(scratch)), outputs + lines + APART,
         )
+        job.out = aligned(job.out) if outputs else job.out
         with nogil:
-            run(task, &job, pieces, threads_for(NANOSECONDS_PER_ENTRY * entries))
+            run(task, &job, pieces, threads)
             for piece in range(1, pieces):
                 axpy(1, job.out + piece * (outputs + APART), job.out, outputs)
-        return out
+        return out[job.out - doubles(out):] if outputs else out
 
     def gather(self, w):
         """X @ w."""
-        return self.apply(MATVEC, w, None, None, 0)
+        return self.apply(MATVEC, w * self.values, None, None, 0)
+
+    def row_squares(self, factors):
+        """X**2 @ factors."""
+        return self.apply(SQUARES, factors * self.values * self.values, None, None, 0)
 
     def scatter(self, r):
         """X.T @ r."""
@@ -265,7 +320,7 @@ cdef class Table:
 
     def normal(self, w, weights):
         """X.T @ (weights * (X @ w))."""
-        sums = self.apply(NORMAL, w, None, weights, self.X.p + self.X.width)
+        sums = self.apply(NORMAL, w * self.values, None, weights, self.X.p + self.X.width)
         return sums[:self.X.p] * self.values
 
     def moments(self, r, weights):
@@ -276,3 +331,16 @@ cdef class Table:
         squares = sums * self.values
         squares[self.columns] = out[pairs:pairs + self.X.numeric]
         return out[:2 * p:2] * self.values, sums, squares
+
+    def gram(self, y, weights):
+        """(weights * y) @ X, weights @ X and X.T @ diag(weights) @ X."""
+        cdef Py_ssize_t p = self.X.p, size = p + self.X.width, numeric = self.X.numeric
+        cdef Py_ssize_t length = padded(numeric + 2)
+        out = self.apply(GRAM, None, y, weights, size * (length + size))
+        lines = out[:p * length].reshape(p, length)
+        pairs = out[size * length:size * (length + size)].reshape(size, size)[:p, :p]
+        gram = pairs + pairs.T
+        gram.flat[::p + 1] = lines[:, numeric]
+        gram[:, self.columns], gram[self.columns] = lines[:, :numeric], lines[:, :numeric].T
+        gram *= np.outer(self.values, self.values)
+        return lines[:, numeric + 1] * self.values, lines[:, numeric] * self.values, gram

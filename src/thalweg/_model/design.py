@@ -212,7 +212,8 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
         return (matrix.moments_with_gram if with_gram else matrix.moments)(y, weights)
 
     def first_shift(matrix: Matrix) -> Matrix:
-        return matrix.shifted(_rough_centre(matrix, weights), weights) if centre else matrix
+        matrix = matrix.shifted(_rough_centre(matrix, weights), weights) if centre else matrix
+        return matrix.compacted()
 
     moments = measure(first_shift(X))
     units = _units(X, moments.squares)

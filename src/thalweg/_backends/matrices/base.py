@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ... import _kernels
-from ..._typing import Array, Floats, Indices
+from ..._typing import Array, Floats, Indices, Mask
 from ..space import HOST, Space
 
 # Rows are made dense and float64 in blocks of an eighth of the matrix, within these bounds:
@@ -73,9 +73,18 @@ class Matrix(ABC):
         """The same for `rough_gram`."""
         return math.inf
 
+    @property
+    def dummies(self) -> Mask:
+        """The columns that are known to have at most one value besides zero."""
+        return np.zeros(self.shape[1], bool)
+
     @abstractmethod
     def take(self, columns: Indices) -> Self:
         """These distinct columns, in this order."""
+
+    def compacted(self) -> "Matrix":
+        """The same matrix, for a caller that is about to read it several times."""
+        return self
 
     def for_working_sets(self) -> "Matrix":
         """The same matrix, for a caller that takes overlapping sets of columns and rereads them."""
@@ -190,8 +199,8 @@ class Matrix(ABC):
         self, y: Array, w: Floats, offset: float, weights: Array | None
     ) -> tuple[Array, Floats]:
         """r = y - X @ w + offset and X.T @ (weights * r), which a backend may fuse."""
-        r = self.matvec(-w)
-        r += y
+        z = self.matvec(w)
+        r = self.space.combine((1, y), (-1, z), out=z)
         r += offset
         return r, self.rmatvec(weighted(r, weights))
 

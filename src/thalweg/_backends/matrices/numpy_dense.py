@@ -24,6 +24,10 @@ ROUGH_SQUARES = 1e24
 WHOLE_ROW_SHARE = 1 / 16
 # A matrix with fewer entries stays in the cache, where no copy of it is much quicker to read.
 CACHED_ENTRIES = 2**19
+# With fewer rows, the calls that copy a table of dummies take longer than the passes that it saves.
+MIN_TABLE_ROWS = 2**12
+# The rows in which zeros are looked for.
+CENTRE_ROWS = 32
 # The most columns of which `GatheringMatrix` holds copies, as a share of all.
 GATHERED_SHARE = 0.3
 # A new pool has room for this many times the set that starts it.
@@ -41,6 +45,16 @@ class NumpyMatrix(ArrayApiMatrix):
     @property
     def rough_gram_passes(self) -> float:
         return 1 + ROUGH_SHARE * (self.gram_passes - 1)
+
+    @property
+    def _may_be_table(self) -> bool:
+        large = self.entries >= CACHED_ENTRIES and self.shape[0] >= MIN_TABLE_ROWS
+        return large and self._columns is None
+
+    def compacted(self) -> Matrix:
+        from .numpy_table import tabulated  # which subclasses this
+
+        return tabulated(self) if self._may_be_table else self
 
     def for_working_sets(self) -> Matrix:
         if self._X.flags.f_contiguous or self.entries < CACHED_ENTRIES:
@@ -69,7 +83,11 @@ class NumpyMatrix(ArrayApiMatrix):
         return np.max([np.abs(part, order="F").max(axis=0) for _, part in self._blocks()], axis=0)
 
     def rough_centre(self) -> Floats:
-        return _kernels.centring.rough_centre(self._X, self._columns, self.shift)
+        centre = _kernels.centring.rough_centre(self._X, self._columns, self.shift)
+        if self._may_be_table:  # a column with many zeros is near its centre, and keeps them
+            zeros = self._X[:: self.shape[0] // CENTRE_ROWS | 1] == self.shift
+            centre[np.count_nonzero(zeros, axis=0) > 1] = 0
+        return centre
 
     def matvec(self, w: Floats) -> Floats:
         if self._streams():
@@ -123,9 +141,7 @@ class NumpyMatrix(ArrayApiMatrix):
             return Matrix.matmat(self, W)
         return _kernels.products.matmat(self._X, self._columns, self.shift, W)
 
-    def residuals(
-        self, Y: Floats, W: Floats, offsets: Floats | None
-    ) -> Floats:
+    def residuals(self, Y: Floats, W: Floats, offsets: Floats | None) -> Floats:
         if len(W) < MIN_PACKED:
             return super().residuals(Y, W, offsets)
         Y, offsets = self.space.contiguous(Y), np.zeros(len(W)) if offsets is None else offsets

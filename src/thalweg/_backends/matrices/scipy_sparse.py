@@ -21,6 +21,8 @@ MIN_PATCHED_ENTRIES = 2**17
 INTERLEAVED_ENTRIES = 2
 # Copying a tall matrix into a `Table` takes about this many passes, so it waits for as many.
 TABLE_PASSES = 2
+# It may have this many places for each entry. It is then no larger than float64 CSR.
+MAX_PADDING = 1.5
 # Its passes are then this many times as quick.
 TABLE_SPEED = 2.5
 # With fewer rows, a pass is mostly calls.
@@ -134,7 +136,8 @@ class CompiledSparseMatrix(SparseMatrix):
         """Count a pass, and return the copy that serves it, if any."""
         self._passes += 1
         if self._passes == TABLE_PASSES + 1 and self._may_be_table():
-            self._copy = _kernels.table.Table.of(self.sparse_rows(), self.shape[1])
+            places = MAX_PADDING * self.entries / self.shape[0]
+            self._copy = _kernels.table.of_sparse(self.sparse_rows(), self.shape[1], places)
             self.speed = 1.0 if self._copy is None else TABLE_SPEED
         return self._copy
 

@@ -77,7 +77,9 @@ class Refinement:
         spans = targets.norms + np.sqrt(HOST.dots(terms, terms))
         accurate = inverse.contraction <= min(MAX_SPAN**2 * targets.design.noise, self._tol)
         squares, self._errors = targets.squares - self._lengths**2, targets.design.noise * spans**2
-        short = (spans**2 < MAX_SPAN**2 * squares) & (self._errors < ROUNDING_SHARE * self._tol * squares)
+        short = (spans**2 < MAX_SPAN**2 * squares) & (
+            self._errors < ROUNDING_SHARE * self._tol * squares
+        )
         return inverse.is_backward_stable and accurate and HOST.all(short)
 
     @property

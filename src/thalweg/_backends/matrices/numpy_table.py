@@ -1,0 +1,109 @@
+"""A dense NumPy matrix whose columns are mostly dummies, served by a compact copy."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _kernels
+from ..._typing import Floats, Indices, Mask
+from .base import Matrix, Moments, weighted
+from .numpy_dense import NumpyMatrix
+
+# The copy takes about three passes. To repay that, each of its places must stand for this many
+# bytes of X.
+BYTES_PER_PLACE = 32
+
+
+def tabulated(X: NumpyMatrix) -> Matrix:
+    """X as a `TableMatrix` if that pays. Other matrices are told from their first rows."""
+    table = _kernels.table.of_dense(X.stored, X.shift, X.nbytes / X.shape[0] / BYTES_PER_PLACE)
+    return X if table is None else TableMatrix(X, table)
+
+
+class TableMatrix(NumpyMatrix):
+    """Its shift makes each dummy zero on most rows. Any choice of columns shares the one copy."""
+
+    def __init__(self, X: NumpyMatrix, table: "_kernels.table.Table") -> None:
+        super().__init__(X.stored, X.space, X._columns, X.shift)
+        self._dense, self._table = X, table
+        self._chosen: Any = slice(None) if X._columns is None else X._columns
+        self.speed = max(self.shape[1], 1) / (1 + len(table.columns) + table.width)
+        self.overhead = X.overhead * self.speed
+
+    @property
+    def gram_passes(self) -> float:
+        return 2 + (self._table.width + len(self._table.columns) / 4) / 2
+
+    @property
+    def rough_gram_passes(self) -> float:
+        return np.inf
+
+    @property
+    def dummies(self) -> Mask:
+        numeric = np.zeros(self.stored.shape[1], bool)
+        numeric[self._table.columns] = True
+        return ~numeric[self._chosen]
+
+    def take(self, columns: Indices) -> Any:
+        return TableMatrix(self._dense.take(columns), self._table)
+
+    def take_rows(self, rows: Indices) -> Any:
+        return self._dense.take_rows(rows).compacted()
+
+    def shifted(self, shift: Floats, weights: Floats | None) -> Any:
+        return self._dense.shifted(shift, weights).compacted()
+
+    def scaled(self, factors: Floats) -> Any:
+        return self._dense.scaled(factors)
+
+    def compacted(self) -> Matrix:
+        return self
+
+    def for_working_sets(self) -> Matrix:
+        return self
+
+    def quantized(self, weights: Floats | None) -> None:
+        return None
+
+    def rough_gram(self, weights: Floats | None) -> None:
+        return None
+
+    def _whole(self, w: Floats) -> Floats:
+        return w if self._columns is None else self._spread(w)
+
+    def matvec(self, w: Floats) -> Floats:
+        return self._table.gather(self._whole(w))
+
+    def rmatvec(self, r: Floats) -> Floats:
+        return self._table.scatter(r)[self._chosen]
+
+    def normal(self, v: Floats, weights: Floats | None) -> Floats:
+        return self._table.normal(self._whole(v), weights)[self._chosen]
+
+    def _fused(self, y: Floats | None, w: Floats, offset: float, weights: Floats | None) -> None:
+        return None
+
+    def matmat(self, W: Floats) -> Floats:
+        return Matrix.matmat(self, W) if len(W) <= self.speed else super().matmat(W)
+
+    def rmatmat(self, R: Floats) -> Floats:
+        return Matrix.rmatmat(self, R) if len(R) <= self.speed else super().rmatmat(R)
+
+    def row_squares(self, factors: Floats) -> Floats:
+        return self._table.row_squares(self._whole(factors))
+
+    def moments(self, y: Floats, weights: Floats | None) -> Moments:
+        whole = self._table.moments(weighted(y, weights), weights)
+        return Moments(*(part[self._chosen] for part in whole))
+
+    def gram(self, weights: Floats | None, start: int = 0) -> Floats:
+        gram = self._bordered(np.zeros(self.shape[0]), weights, False).gram
+        assert gram is not None
+        return gram[start:]
+
+    def _bordered(
+        self, y: Floats, weights: Floats | None, every_row: bool, rough: bool = False
+    ) -> Moments:
+        products, sums, gram = self._table.gram(y, weights)
+        gram = np.ascontiguousarray(gram[self._chosen][:, self._chosen])
+        return Moments(products[self._chosen], sums[self._chosen], gram.diagonal(), gram)
