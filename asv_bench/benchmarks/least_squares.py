@@ -26,6 +26,11 @@ def fixed_effects(n, levels):
     return X, X @ rng.normal(size=X.shape[1]) + rng.normal(size=n)
 
 
+def dense_dummies(n, levels):
+    X, y = fixed_effects(n, levels)
+    return X.toarray(), y
+
+
 def spectra(bands, p, pixels):
     """A library of smooth positive spectra, and noisy mixtures of about five of them."""
     rng = np.random.default_rng(0)
@@ -41,6 +46,7 @@ PROBLEMS = {
     "collinear": partial(collinear, 50_000, 40),
     "wide": partial(correlated, 200, 5000),
     "sparse": partial(fixed_effects, 100_000, 5000),
+    "dense dummies": partial(dense_dummies, 20_000, 100),
     "many targets": partial(spectra, 200, 100, 5000),
 }
 

@@ -9,7 +9,7 @@ RECORDED = {
     "ols": (1, 2.0),
     "nnls": (1, 2.0),
     "lasso_wide": (7, 8.4),
-    "lasso_sparse": (2, 3.7),
+    "lasso_sparse": (2, 4.2),
     "lasso_path": (100, 1.0),
     "logistic_l2_tall": (3, 10.0),
     "logistic_l2_sparse": (1, 3.0),

@@ -152,3 +152,29 @@ def test_rows_of_a_few_columns_do_not_copy_the_others(rng, order):
     tracemalloc.stop()
     np.testing.assert_array_equal(rows, X[:, [7, 3]])
     assert peak < X.nbytes / 20
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("p", range(2, 10))
+def test_long_runs_of_short_rows(level, rng, p, dtype):
+    X, shift = sample(rng, (2601, p), dtype), rng.normal(size=p)
+    matrix, X = as_matrix("X", X, HOST).shifted(shift, None), X - shift
+    check_operations(matrix, X, rng)
+    w, y, some = rng.normal(size=p), rng.normal(size=2601), rng.integers(3, size=2601) * 1.0
+    residual, products = matrix.residual(y, w, 0.5, some)
+    np.testing.assert_allclose(residual, y - X @ w + 0.5, atol=1e-12)
+    np.testing.assert_allclose(products, some * residual @ X, atol=1e-9)
+    np.testing.assert_allclose(matrix.row_squares(w), X**2 @ w, atol=1e-12)
+    np.testing.assert_allclose(matrix.weighted_gram(some).gram, X.T * some @ X, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [0, 1, 257, 70_001])
+def test_combinations_of_vectors(level, rng, n):
+    a, b, c = rng.normal(size=(3, n))
+    expected = 2 * a - b * c / 2 + c + 3
+    terms = (2, a), (-0.5, b, c), (1, c)
+    with tw.use_backend("array_api"):
+        np.testing.assert_allclose(HOST.combine(*terms, constant=3), expected, atol=1e-14)
+    assert HOST.dot(a, b) == pytest.approx(a @ b, abs=1e-10)
+    assert HOST.combine(*terms, constant=3, out=c) is c
+    np.testing.assert_allclose(c, expected, atol=1e-14)

@@ -88,3 +88,30 @@ def test_any_vector_can_be_made_feasible(rng, family):
     u = datafit.feasible(u, datafit.at(z), u, zero_sum=True)
     assert abs(u.sum()) < 1e-13 * np.abs(u).sum()
     assert 0 < datafit.fenchel_gap(z, u) < 1e6
+
+
+@pytest.mark.not_on_dask("only a fit opens its arrays")
+@pytest.mark.parametrize("family", DATA_TERMS)
+def test_a_predicted_residual_is_clipped_and_measured(backend, rng, family):
+    z, before, move = rng.normal(size=(3, 4500))
+    y, s, model = draw(family, rng, z), rng.integers(3, size=4500) * 1.0, rng.random(4500)
+    plain = datafit_of(family, y, s)
+    rows = plain.at(z)
+    before = s * before / 10 + rows.residual
+    expected = plain.clip(before - model * (move - 0.3), rows.residual, rows.curvature, before)
+    y, s, *vectors = map(backend.array, (y, s, *rows[:3], before, model, move))
+    with np.errstate(all="ignore"):  # as in a solve
+        u, *sums = datafit_of(family, y, s, space_of(y)).predict(*vectors, 0.3)
+    np.testing.assert_allclose(space_of(y).to_host(u), expected, atol=1e-14)
+    gap = plain.fenchel_gap(z, expected)
+    np.testing.assert_allclose(sums, [gap, expected.sum(), np.abs(expected).sum()], rtol=1e-9)
+
+
+@pytest.mark.parametrize("family", DATA_TERMS)
+def test_the_gap_of_a_short_step_in_the_intercept(rng, family):
+    """The solver takes it from this formula, without a pass."""
+    z, t = rng.normal(size=200), 1e-3
+    datafit = datafit_of(family, draw(family, rng, z))
+    rows = datafit.at(z)
+    gap = datafit.fenchel_gap(z, rows.residual - t * rows.curvature)
+    assert gap == pytest.approx(rows.total_curvature * t**2 / 2, abs=rows.total_curvature * t**3)

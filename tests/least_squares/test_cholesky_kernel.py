@@ -52,3 +52,20 @@ def test_the_norm_of_the_inverse_is_that_for_a_unit_diagonal(level, rng):
     unit, X = X / np.linalg.norm(X, axis=0), X * 10.0 ** rng.integers(-30, 30, 30)
     estimate = _kernels.factor.Cholesky(X.T @ X).inverse_norm(rng.normal(size=30), 3)
     assert estimate == pytest.approx(np.linalg.norm(unit, -2) ** -2, rel=1e-6)
+
+
+@pytest.mark.parametrize("gone", [[0], [69], [3, 4, 5], range(1, 70, 2), range(20, 70), range(60)])
+def test_an_active_set_keeps_its_factor_as_columns_leave(level, rng, gone):
+    """Sweeps alone would get nowhere on this matrix."""
+    root = rng.normal(size=(70, 70)) * np.geomspace(1, 1e-3, 70)
+    G, kept = root @ root.T, np.setdiff1d(np.arange(70), gone)
+    solver = _kernels.active_set.ActiveSet(70)
+    solver.update(kept[:0], G)
+    for columns in np.arange(70), kept:
+        w, zeros = rng.normal(size=len(columns)), np.zeros(len(columns))
+        c = G[np.ix_(columns, columns)] @ w
+        found = solver.solve(zeros, c, (zeros, None, None, None), zeros + 1e-12, 0.0)[0]
+        assert solver.solved
+        assert_allclose(found, w, atol=1e-4)
+        if len(columns) == 70:
+            solver.update(kept, np.empty((0, len(kept))))

@@ -1,5 +1,6 @@
 """`ols` on each of its routes, against exact arithmetic and LAPACK."""
 
+import pickle
 import tracemalloc
 import warnings
 
@@ -365,3 +366,19 @@ def test_effects_that_are_linked_in_a_long_chain(rng):
     w -= null * (null @ w) / len(w)
     fit = tw.ols(X, X @ w + np.tile([1, 1, -1, -1], m), max_iter=20)
     assert_allclose(fit.coef, w, atol=1e-7)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_the_dual_point_of_many_targets_outlasts_changes_to_the_data(rng, fit_intercept):
+    X, Y = rng.normal(size=(80, 5)), rng.normal(size=(80, 12))
+    w, b, _ = reference(X, Y, fit_intercept)
+    residuals = Y - X @ w - b
+    fits = [tw.ols(X, Y, fit_intercept=fit_intercept) for _ in range(3)]
+    X[:] = Y[:] = fits[0].coef[:] = np.nan
+    assert_allclose(fits[0].dual, residuals, atol=1e-13)
+    assert fits[0].dual is fits[0].dual
+    assert_allclose(pickle.loads(pickle.dumps(fits[1])).dual, residuals, atol=1e-13)
+    assert_allclose(fits[2][3].dual, residuals[:, 3], atol=1e-13)
+    error = np.abs(fits[0].objective - np.sum(residuals**2, axis=0) / 2)
+    assert (error <= fits[0].gap).all()
+    assert (fits[0].gap < 1e-11).all()

@@ -21,7 +21,8 @@ def assert_all_close(actual, expected, tolerance):
 
 @pytest.mark.parametrize("k", SIZES)
 @pytest.mark.parametrize(("dtype", "order"), [("f8", "C"), ("f8", "F"), ("f4", "C"), ("f4", "F")])
-def test_signals(level, rng, k, dtype, order):
+def test_signals(level, rng, monkeypatch, k, dtype, order):
+    monkeypatch.setattr("thalweg._backends.signals.MIN_FOLDED", 0 if order == "C" else 1002)
     d = k + 3
     X = np.asarray(rng.laplace(size=(1001, d)) + 2, dtype, order=order)
     samples = as_matrix("X", X, HOST).shifted(np.full(d, 2.0), None)

@@ -15,7 +15,17 @@ from libc.string cimport memcpy, memset
 from thalweg._kernels.dense_view cimport View, doubles, view
 from thalweg._kernels.sparse_lines cimport index_t
 from thalweg._kernels.thalweg_runtime cimport run, threads_for
-from thalweg._kernels.vectors cimport LANES, aligned, axpy, ceil_div, dot, padded, prefetch, real, vec
+from thalweg._kernels.vectors cimport (
+    LANES,
+    aligned,
+    axpy,
+    ceil_div,
+    dot,
+    padded,
+    prefetch,
+    real,
+    vec,
+)
 
 cdef extern from "simd.h" nogil:
     int lowest_bit(uint64_t)
@@ -64,7 +74,7 @@ cdef struct Job:
     const double* weights
     double* out
     double* scratch
-    Py_ssize_t scratch_size  # for each thread
+    Py_ssize_t lines, scratch_size  # each thread has room for lines, then for a stretch's sums
 
 include "table_filling.pxi"
 
@@ -171,7 +181,7 @@ cdef inline void add_block(
 ) noexcept nogil:
     cdef Py_ssize_t top = block * BLOCK, n = min(BLOCK, job.X.n - top)
     if job.operation == GRAM:
-        add_gram(job, top, n, width, out, job.scratch + slot * job.scratch_size + job.outputs)
+        add_gram(job, top, n, width, out, job.scratch + slot * job.scratch_size)
     else:
         visit(job, top, n, width, out)
 
@@ -185,7 +195,7 @@ cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:
     cdef double* out = sums
     memset(sums, 0, job.outputs * sizeof(double))
     if job.outputs and last - first > job.stretch:
-        out = job.scratch + slot * job.scratch_size
+        out = job.scratch + slot * job.scratch_size + job.lines
     for block in range(first, last):
         if out != sums and (block - first) % job.stretch == 0:
             memset(out, 0, job.outputs * sizeof(double))
@@ -279,7 +289,7 @@ cdef class Table:
 
     cdef cnp.ndarray apply(self, Operation operation, w, r, weights, Py_ssize_t outputs):
         """The sums of a pass that takes each dummy for 1; or without `outputs`, its rows."""
-        cdef Py_ssize_t piece, places = self.X.numeric + self.X.width + 1, lines = 0
+        cdef Py_ssize_t piece, places = self.X.numeric + self.X.width + 1, lines = 0, apart = 0
         if operation == GRAM:
             places, lines = places * (2 + self.X.width // 2), BLOCK * padded(self.X.numeric + 2)
         outputs = padded(outputs)
@@ -293,11 +303,13 @@ cdef class Table:
         if w is not None:
             w = np.concatenate([w, np.zeros(self.X.width)])
         cdef cnp.ndarray out = np.empty(pieces * (outputs + APART) + 8 if outputs else self.X.n)
-        scratch = np.empty((threads, outputs + lines + APART))
-        scratch[:, outputs:] = 0  # the lines are padded to whole vectors
+        if ceil_div(ceil_div(self.X.n, BLOCK), pieces) > stretch:
+            apart = outputs
+        scratch = np.empty((threads, lines + apart + APART))
+        scratch[:, :lines + 8] = 0  # the lines are padded to whole vectors
         cdef Job job = Job(
             self.X, operation, pieces, outputs, stretch, doubles(w), doubles(r), doubles(weights),
-            doubles(out), aligned(doubles(scratch)), outputs + lines + APART,
+            doubles(out), aligned(doubles(scratch)), lines, lines + apart + APART,
         )
         job.out = aligned(job.out) if outputs else job.out
         with nogil:

@@ -76,7 +76,7 @@ class Fit:
     intercept: Array
     objective: float | Floats
     gap: float | Floats
-    dual: Array | None = MayBeDeferred()
+    dual: Array | None = MayBeDeferred()  # noqa: RUF009 (it is a descriptor)
     lam: float | Floats | None = None
     quantile: float | Floats | None = None
     converged: bool

@@ -12,6 +12,8 @@ from .numpy_dense import NumpyMatrix
 # The copy takes about three passes. To repay that, each of its places must stand for this many
 # bytes of X.
 BYTES_PER_PLACE = 32
+# Its Gram matrix passes through this many p x p arrays, which together may be as large as X.
+GRAM_COPIES = 4
 
 
 def tabulated(X: NumpyMatrix) -> Matrix:
@@ -32,11 +34,18 @@ class TableMatrix(NumpyMatrix):
 
     @property
     def gram_passes(self) -> float:
-        return 2 + (self._table.width + len(self._table.columns) / 4) / 2
+        return min(self._table_gram_passes(), self._dense.gram_passes * self.speed)
+
+    def _table_gram_passes(self) -> float:
+        """The table forms the Gram matrix of all columns, however few are chosen."""
+        (n, p), numeric, width = self.stored.shape, len(self._table.columns), self._table.width
+        if GRAM_COPIES * 8 * p * p > self.stored.nbytes:
+            return np.inf
+        return 2 + width / 2 + numeric / 8 + GRAM_COPIES * p * p / (n * (1 + numeric + width))
 
     @property
-    def rough_gram_passes(self) -> float:
-        return np.inf
+    def _gram_is_dense(self) -> bool:
+        return self.gram_passes < self._table_gram_passes()
 
     @property
     def dummies(self) -> Mask:
@@ -65,8 +74,8 @@ class TableMatrix(NumpyMatrix):
     def quantized(self, weights: Floats | None) -> None:
         return None
 
-    def rough_gram(self, weights: Floats | None) -> None:
-        return None
+    def rough_gram(self, weights: Floats | None) -> Moments | None:
+        return self._dense.rough_gram(weights) if self._gram_is_dense else None
 
     def _whole(self, w: Floats) -> Floats:
         return w if self._columns is None else self._spread(w)
@@ -97,6 +106,8 @@ class TableMatrix(NumpyMatrix):
         return Moments(*(part[self._chosen] for part in whole))
 
     def gram(self, weights: Floats | None, start: int = 0) -> Floats:
+        if self._gram_is_dense:
+            return self._dense.gram(weights, start)
         gram = self._bordered(np.zeros(self.shape[0]), weights, False).gram
         assert gram is not None
         return gram[start:]
@@ -104,6 +115,8 @@ class TableMatrix(NumpyMatrix):
     def _bordered(
         self, y: Floats, weights: Floats | None, every_row: bool, rough: bool = False
     ) -> Moments:
+        if self._gram_is_dense:
+            return self._dense._bordered(y, weights, every_row)
         products, sums, gram = self._table.gram(y, weights)
         gram = np.ascontiguousarray(gram[self._chosen][:, self._chosen])
         return Moments(products[self._chosen], sums[self._chosen], gram.diagonal(), gram)

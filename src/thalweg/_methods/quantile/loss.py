@@ -26,6 +26,9 @@ MIN_ENTERING = 32
 STEP_ENTRIES = 4e5
 # The simplex method gets at least this many rows, below which its calls cost more than its pivots.
 MIN_BAND = 300
+# Ties hold a fit only in numbers. On zero-inflated targets a band needs this many for each
+# coefficient, and may be this many times as large as usual for that.
+TIED_ROWS, TIED_GROWTH = 100, 25
 # A band of over this share of the rows saves less than its choice costs.
 WHOLE = 2 / 3
 # No row is smoothed over more than this many times the width of a row of average leverage.
@@ -153,6 +156,10 @@ class QuantileLoss(SmoothedLoss):
         X = self.design.matrix
         k = min(support + MIN_ENTERING, X.shape[1]) + 1
         balanced = self.step_entries() / (k * (k + MIN_ENTERING))
+        if self.tied:
+            balanced = max(
+                balanced, min(TIED_ROWS * (support + 1), TIED_GROWTH * max(balanced, MIN_BAND))
+            )
         return int(max(MIN_BAND, 2 * k, min(balanced, X.sample_rows)))
 
     def is_whole(self, band: int) -> bool:
