@@ -1,4 +1,4 @@
-"""Tables of dummies: the compact copy against NumPy's products, and fits against the generic code."""
+"""Tables of dummies: the copy against NumPy's products, and fits against the generic code."""
 
 import tracemalloc
 from functools import partial

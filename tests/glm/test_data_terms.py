@@ -102,8 +102,8 @@ def test_a_predicted_residual_is_clipped_and_measured(backend, rng, family):
     y, s, *vectors = map(backend.array, (y, s, *rows[:3], before, model, move))
     with np.errstate(all="ignore"):  # as in a solve
         u, *sums = datafit_of(family, y, s, space_of(y)).predict(*vectors, 0.3)
+        gap = plain.fenchel_gap(z, expected)
     np.testing.assert_allclose(space_of(y).to_host(u), expected, atol=1e-14)
-    gap = plain.fenchel_gap(z, expected)
     np.testing.assert_allclose(sums, [gap, expected.sum(), np.abs(expected).sum()], rtol=1e-9)
 
 

@@ -20,10 +20,10 @@ BUDGETS = {
     "ols": (35, 12, 0.01),
     "nnls": (35, 12, 0.01),
     "lasso": (30, 10, 0.01),
-    "logistic_l2": (160, 45, 0.02),
-    "logistic_l1": (190, 58, 0.02),
-    "poisson": (215, 57, 0.02),
-    "multinomial": (520, 135, 0.3),
+    "logistic_l2": (160, 30, 0.02),
+    "logistic_l1": (190, 35, 0.02),
+    "poisson": (215, 40, 0.02),
+    "multinomial": (520, 95, 0.3),
     "huber_l2": (360, 66, 0.25),
     "quantile_l1": (310, 95, 0.75),
     "ica": (170, 52, 0.06),
@@ -127,9 +127,9 @@ def test_predictions_and_losses_on_dask_fetch_only_numbers(cupy, recording, rng)
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_the_waits_of_one_newton_step(cupy, recording, rng, l1_ratio):
-    """One each for the model, the direction, the correlations and the gap, and the line search."""
+    """The model, the line search, the dual point and its correlations; under L1, also its gap."""
     X, y = map(cupy.asarray, SOLVERS["logistic_l2"][1](rng, 12_000, 8))
     options, waits = {"family": "binomial", "l1_ratio": l1_ratio, "fit_intercept": True}, []
     with recording() as traffic:
         tw.glm(X, y > 0, 1.0, callback=lambda *_: waits.append(traffic.waits), **options)
-    assert 0 < np.diff(waits).max() <= 8
+    assert 0 < np.diff(waits).max() <= 4 + l1_ratio

@@ -20,7 +20,7 @@ import numpy as np
 from .._backends.space import HOST
 from .._inputs import Data
 from .._methods import dependence
-from .._methods.dependence import LONG_TERMS, Dependence
+from .._methods.dependence import Dependence
 from .._methods.hidden_gain import hidden_gain
 from .._model.certificate import Bracket, Certificate, certify
 from .._model.penalties import Penalty
@@ -127,10 +127,10 @@ class Answer(NamedTuple):
     @property
     def terms_cancel(self) -> bool:
         w, (units, y_norm, *_) = self.w, self.model
-        if units.is_modest(w, y_norm) or HOST.dot(np.abs(w), units.sizes) <= LONG_TERMS * y_norm:
+        if units.is_modest(w, y_norm):
             return False
         design, single = units.survey.design, units.single
-        return dependence.may_fit_rounding(design, single, w[None, :], y_norm)[0]
+        return dependence.may_fit_rounding(design, units.sizes, single, w[None, :], y_norm)[0]
 
     def dual(self, data: Data) -> Array | None:
         u = self.problem.dual()
@@ -174,22 +174,14 @@ def _with_hidden_gain(
     answer: Answer, model: Model, search: Dependence | None, data: Data, tol: float
 ) -> Answer:
     """A dual point meets each column's constraint only to rounding, which can hide a real gain."""
-    point, step, units = answer.point, answer.step, model.units
+    point, step = answer.point, answer.step
     if isinstance(point.objective, np.ndarray):  # of many targets
         return answer
     proved = 0 <= step.gap <= tol**0.5 * step.objective  # unlike an exact fit, or one without a gap
     if model.slope is None or not proved:
         return answer
-    if search is None:
-        cancel = model.truncated and answer.terms_cancel
-        if not (cancel or units.masking.has_parallel):
-            return answer
-        free = _free_columns(model, tol * point.objective)
-        if not (
-            HOST.any(free) and HOST.any(among := free if cancel else units.masking.twins(free))
-        ):
-            return answer
-        search = Dependence(units.survey.design, False, answer.w[None, :], among)
+    if (search := search or _search_for_gain(answer, model, tol)) is None:
+        return answer
     u, change = answer.problem.dual(), partial(model.change, answer.w)
     assert u is not None  # since there is a gap
     lines = [u] if u.ndim == 1 else [u[:, k] for k in range(u.shape[1])]  # one for each class
@@ -201,6 +193,19 @@ def _with_hidden_gain(
         step = certify(Bracket(point.objective, gap), Bracket(0.0, 0.0), tol, floor)
     step = step if step.converged else step.refused(cancelling(columns, data))
     return answer._replace(point=point._replace(gap=gap), step=step)
+
+
+def _search_for_gain(answer: Answer, model: Model, tol: float) -> Dependence | None:
+    """Among the free columns if their terms cancel, or else among those that are parallel."""
+    units, cancel = model.units, model.truncated and answer.terms_cancel
+    if not (cancel or units.masking.has_parallel):
+        return None
+    among = _free_columns(model, tol * answer.point.objective)
+    if HOST.any(among) and not cancel:
+        among = units.masking.twins(among)
+    if not HOST.any(among):
+        return None
+    return Dependence(units.survey.design, False, answer.w[None, :], among)
 
 
 def solve_quietly(build: Callable[[Data], Problem], data: Data, lam: float) -> Answer:

@@ -106,7 +106,8 @@ class TargetProblem(ABC):
         converged = self._solution.certificate.converged
         if len(W) == 1 and converged[0] and self._units.units.is_modest(W[0], targets.norms[0]):
             return NONE
-        wild = dependence.may_fit_rounding(targets.design, self._X.single, W, targets.norms)
+        sizes = self._units.units.sizes
+        wild = dependence.may_fit_rounding(targets.design, sizes, self._X.single, W, targets.norms)
         return (wild | ~converged).nonzero()[0]
 
     def _loses_only_rounding(self, W: Floats, after: Floats, dropped: int, which: Indices) -> Mask:

@@ -18,3 +18,13 @@ def of_steps(
 def of_slacks(
     objectives: Floats, slacks: Floats, feasible: Mask, sizes: Floats
 ) -> tuple[Floats, Mask]: ...
+def of_nonnegative(
+    W: Floats,
+    C: Floats,
+    norms: Floats,
+    squares: Floats,
+    noise: float,
+    margin: float,
+    share: float,
+    a: Floats | None,
+) -> tuple[Mask, Floats, Mask]: ...

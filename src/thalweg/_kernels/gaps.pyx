@@ -5,10 +5,11 @@ A residual's rounding is eps times its entry of `sizes`, and one under its floor
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.short cimport flags, floats, new_mask, new_vector
+from thalweg._kernels.vectors cimport axpy, dot
 
 cnp.import_array()
 
@@ -109,3 +110,54 @@ def of_slacks(cnp.ndarray objectives, cnp.ndarray slacks, cnp.ndarray feasible, 
         flags(used)[t] = flags(feasible)[t] and slack < objective
         doubles(gaps)[t] = (slack if flags(used)[t] else objective) + rounding * rounding / 2
     return gaps, used
+
+
+def of_nonnegative(
+    cnp.ndarray W,
+    cnp.ndarray C,
+    cnp.ndarray norms,
+    cnp.ndarray squares,
+    double noise,
+    double margin,
+    double share,
+    cnp.ndarray a,
+):
+    """Check the optimality conditions, where C[t, j] may be wrong by noise * norm[t] * norms[j].
+
+    Returns, for each target: whether they hold; the gap that they prove, of which the noise takes
+    at most `share` of the objective; and whether, although they hold, a column outside the support
+    is within `margin` such errors of entering. Given the `a` of a constraint, each row of C first
+    loses the least multiple of it that leaves no entry above half its error.
+    """
+    cdef Py_ssize_t t, j, count = len(W), p = len(norms), positive, ties
+    held, slacks, tied = new_mask(count), new_vector(count), new_mask(count)
+    cdef unsigned char* is_held = flags(held)
+    cdef unsigned char* is_tied = flags(tied)
+    cdef double* slack = doubles(slacks)
+    cdef const double* w = doubles(W)
+    cdef double* c = doubles(C)
+    cdef const double* normal = doubles(a)
+    cdef const double* size = doubles(norms)
+    cdef const double* square = doubles(squares)
+    cdef double error, multiplier
+    with nogil:
+        for t in range(count):
+            positive = ties = 0
+            error = noise * sqrt(square[t])
+            if normal:
+                multiplier = -INFINITY
+                for j in range(p):
+                    multiplier = max(multiplier, (c[j] - error * size[j] / 2) / normal[j])
+                axpy(-multiplier, normal, c, p)
+            for j in range(p):
+                positive += not (c[j] <= error * size[j] or normal and c[j] == c[j])
+                ties += (w[j] == 0) & (c[j] > -margin * error * size[j])
+            # Correlations under the noise still cost something if large coefficients cancel.
+            slack[t] = min(error * dot(w, size, p), share * square[t] / 2)
+            for j in range(p):
+                if w[j] != 0:
+                    slack[t] += max(-c[j] - error * size[j], 0) * w[j]
+            is_held[t] = positive == 0 and slack[t] < square[t] / 2
+            is_tied[t] = is_held[t] and ties > 0
+            w, c = w + p, c + p
+    return held, slacks, tied

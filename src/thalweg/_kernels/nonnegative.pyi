@@ -16,13 +16,3 @@ def improve(
     totals: Floats | None = None,
     doubt_start: bool = False,
 ) -> tuple[Floats, Mask, Floats]: ...
-def review(
-    W: Floats,
-    C: Floats,
-    norms: Floats,
-    squares: Floats,
-    noise: float,
-    margin: float,
-    share: float,
-    a: Floats | None,
-) -> tuple[Mask, Floats, Mask]: ...

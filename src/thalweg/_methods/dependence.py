@@ -62,9 +62,14 @@ def column_rounding(design: Design, single: bool) -> Floats:
     return eps * uncentred_norms(design) + rank_cutoff(design) * design.norms
 
 
-def may_fit_rounding(design: Design, single: bool, W: Floats, y_norms: Floats | float) -> Mask:
-    """For each row of W, whether long terms cancel, against one another or the intercept."""
-    long = HOST.dots(np.abs(W), uncentred_norms(design)) > LONG_TERMS * y_norms
+def may_fit_rounding(
+    design: Design, sizes: Floats, single: bool, W: Floats, y_norms: Floats | float
+) -> Mask:
+    """For each row of W, whether long terms cancel, against one another or the intercept.
+
+    `sizes` are the `uncentred_norms`.
+    """
+    long = HOST.dots(np.abs(W), sizes) > LONG_TERMS * y_norms
     if not HOST.any(long):
         return long
     constant = design.norms <= column_rounding(design, single)

@@ -72,9 +72,18 @@ class OnCupy(Matrix):
     def gram(self, weights: Array | None, start: int = 0) -> Callable[[], Floats]:
         return self.space.queue(self._gram(weights, start))
 
-    def moments_with_gram(self, y: Array, weights: Array | None) -> Moments:
-        both = self.space.queue(self._moments_and_gram(y, weights))()
-        return Moments(both[0], both[1], both[2], both[3:])
+    @eager
+    def moments_with_gram(self, y: Array, weights: Array | None) -> Callable[[], Moments]:
+        both = self.space.queue(self._moments_and_gram(y, weights))
+        return lambda: Moments(both()[0], both()[1], both()[2], both()[3:])
+
+    @eager
+    def weighted_gram(self, weights: Array) -> Callable[[], Moments]:
+        """To find the rows that have a weight takes a wait, and to copy them about a pass."""
+        if self.gram_passes * self.entries <= 2 * (self.entries + self.overhead):
+            return self.space.later(self.moments_with_gram, weights, weights)
+        moments = super().weighted_gram(weights)
+        return lambda: moments
 
     @abstractmethod
     def _rmatvec(self, r: Array) -> Array:

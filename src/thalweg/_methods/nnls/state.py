@@ -79,7 +79,7 @@ class State:
         sizes, floors = self.targets.roundings(W, self.targets.norms[which])
         if self.constraint is not None:  # then long terms are no sign of wild coefficients
             a, floors = self.constraint.a, RESIDUAL_EPS * EPS * sizes
-        stationary, slack, ties = _kernels.nonnegative.review(
+        stationary, slack, ties = _kernels.gaps.of_nonnegative(
             W, C, design.matrix_norms, squares, design.noise, TIE_MARGIN, INNER_SHARE * self.tol, a
         )
         objective, hidden = squares / 2, np.zeros(len(W))

@@ -36,7 +36,7 @@ WILD_ERROR = 1e-4
 # ...and z is computed afresh once its error is this many times what that would leave.
 STALE_ERROR = 64
 # Under the true Hessian, a step's slope needs no sum over the rows while it has this accuracy.
-SURE_DESCENT = 1e-6
+SURE_DESCENT = 1e-3
 # A predicted residual is worth a pass if its bracket leaves the penalty's the rest of `tol`.
 DUAL_SHARE = 0.8
 # Two directions count as parallel if the squared sine of their angle is below this.
