@@ -127,9 +127,9 @@ def test_predictions_and_losses_on_dask_fetch_only_numbers(cupy, recording, rng)
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_the_waits_of_one_newton_step(cupy, recording, rng, l1_ratio):
-    """The model, the line search, the dual point and its correlations; under L1, also its gap."""
+    """The model, two lengths or a length and a dual point, the correlations, and the gap."""
     X, y = map(cupy.asarray, SOLVERS["logistic_l2"][1](rng, 12_000, 8))
     options, waits = {"family": "binomial", "l1_ratio": l1_ratio, "fit_intercept": True}, []
     with recording() as traffic:
         tw.glm(X, y > 0, 1.0, callback=lambda *_: waits.append(traffic.waits), **options)
-    assert 0 < np.diff(waits).max() <= 4 + l1_ratio
+    assert 0 < np.diff(waits).max() <= 5
