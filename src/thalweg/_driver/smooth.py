@@ -22,7 +22,7 @@ from .._methods.prox_newton.step import UNDERFLOW
 from .._model.certificate import Certificate
 from .._model.penalties import Penalty
 from .._model.rounding import EPS, INNER_SHARE, LARGE_TERMS, MIN_TOL
-from .._typing import Array, Floats
+from .._typing import Array, Floats, Indices
 from .answer import Model, Point
 from .causes import huge_entries, no_minimiser
 from .huge_rows import HugeRows, Rescue, undo_needless_shifts
@@ -52,6 +52,13 @@ def extrapolated(
     return penalty.project(w).reshape(w1.shape), b1 + t * (b1 - b0)
 
 
+def _extrapolated_on(
+    solutions: list[tuple[float, Floats, float]], lam: float, penalty: Penalty, columns: Indices
+) -> tuple[Floats, float]:
+    parts = [(own, w[columns], b) for own, w, b in solutions]
+    return extrapolated(parts, lam, penalty.take(columns))
+
+
 class Smooth:
     """A `GlmProblem`."""
 
@@ -75,7 +82,7 @@ class Smooth:
             self._point.start_from(origin.copy(), self._penalties.at(0.0), always=True)
             if not self._point.rows.value < 1 / UNDERFLOW:
                 raise OverflowError("bounds exclude zero so far that exp(X @ coef) overflows")
-        self._fitted_free = self._swept = self._cold = False
+        self._fitted_free = self._swept = self._cold = self._was_slow = False
         self._solutions: list[tuple[float, Floats, float]] = []  # the last two of a path
         self._rescue: Rescue | None = None  # the answer, if huge entries have stalled the solve
 
@@ -174,9 +181,8 @@ class Smooth:
                 return
         if not step.converged and (last := self._without_huge_rows(lam, step)):
             yield last
-        if steps > 1:
-            solution = lam, self._point.coef.copy(), self._point.intercept
-            self._solutions = [*self._solutions[-1:], solution]
+        solution, self._was_slow = (lam, self._point.coef.copy(), self._point.intercept), steps > 1
+        self._solutions = [*self._solutions[-1:], solution]
 
     def _statuses(self, penalty: Penalty) -> Iterator[Status]:
         """The choice of method."""
@@ -196,13 +202,18 @@ class Smooth:
         yield from self._newton.iterate(penalty, self._tol)
 
     def _extrapolate(self, lam: float) -> None:
-        """Near separation, a path is a straight line in log lam. A long step follows that line."""
-        if len(self._solutions) < 2 or self._newton.verdict.no_minimiser:
+        """A path is nearly a straight line in log lam, above all near separation.
+
+        To follow that line takes a pass, which only a long step is worth. A small set needs none.
+        """
+        point, solutions, penalty = self._point, self._solutions, self._penalty
+        point.guess = None
+        if len(solutions) < 2 or self._newton.verdict.no_minimiser:
             return
-        if self._solutions[0][0] > self._solutions[1][0] >= 2 * lam > 0:
-            coef, intercept = extrapolated(self._solutions, lam, self._penalty)
-            if self._point.jump(coef, intercept, self._penalty):
-                self._point.observe()
+        if not (self._was_slow and solutions[0][0] > solutions[1][0] >= 2 * lam > 0):
+            point.guess = partial(_extrapolated_on, solutions, lam, penalty)
+        elif point.jump(*extrapolated(solutions, lam, penalty), penalty):
+            point.observe()
 
     def _huge_rows(self, data: Data) -> HugeRows | None:
         return HugeRows.find(data, self._design, self._point.datafit, self._point.rows.residual)

@@ -235,12 +235,12 @@ def minimise(
 
     X is contiguous float64, and an intercept of None stays at zero. `active_set` is the class that
     solves each model. Returns w and the intercept once the residual proves a relative gap of about
-    `tol`; or None if they did not move, or if plain steps do not get there.
+    `tol`; or None if plain steps do not get there.
     """
     cdef View block = view(X, None, w)
     cdef Fit fit
     cdef const double* start = doubles(z)
-    cdef Py_ssize_t i, steps
+    cdef Py_ssize_t i
     cdef double objective, worst, forcing = FORCING
     w = w.copy()
     fit.rows = job_for(datafit)
@@ -254,11 +254,11 @@ def minimise(
             fit.rows.z[i] = start[i]
         accept(&fit)
         evaluate_at(&fit, 0)
-    for steps in range(MAX_STEPS):
+    for _ in range(MAX_STEPS):
         objective = objective_of(&fit)
         worst = review(&fit, tol, objective)
         if worst == 0 and intercept_step(&fit) * fit.sums[RESIDUAL] <= tol * objective:
-            return (w, fit.intercept) if steps else None
+            return w, fit.intercept
         target = model_minimum(&fit, forcing * worst, active_set) if fit.count else new_vector(0)
         if target is None:
             break

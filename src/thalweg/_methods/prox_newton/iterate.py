@@ -1,6 +1,7 @@
 """Where a fit of a smooth data term stands: a primal point, a dual point, and their gap."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -53,6 +54,8 @@ class Iterate:
         self.design, self.datafit, self.offset = design, datafit, offset
         self.coef, self.intercept, self.rows = np.zeros(len(design.norms)), intercept, rows
         self.centre = design.mean is not None  #: whether the intercept is fitted
+        #: On a path: the likely coefficients of some columns at the next optimum, and intercept.
+        self.guess: Callable[[Indices], tuple[Floats, float]] | None = None
         self.jumped = False  #: set by `jump`, and cleared by the method that takes note of it
 
     def certify(self, penalty: Penalty, tol: float, hidden: float = 0.0) -> Status:

@@ -34,18 +34,25 @@ def minimise(point: Iterate, working_set: WorkingSet, goal: Goal) -> bool:
     def to_host(array: Any) -> Any:
         return None if array is None else HOST.contiguous(matrix.space.to_host(array))
 
+    w = old = point.coef[columns]
+    intercept, z = point.intercept, point.rows.z
+    if point.guess is not None:
+        (w, intercept), point.guess = point.guess(columns), None
+        move = point.datafit.counted(matrix.matvec(w - old))
+        z = matrix.space.combine((1, z), (1, move), constant=intercept - point.intercept)
     formula, power, y, saturated, weights = point.datafit.arguments()
     found = _kernels.smooth.minimise(
         to_host(matrix.rows(0, matrix.shape[0])),
         (formula, power, to_host(y), to_host(saturated), to_host(weights)),
-        to_host(point.rows.z),
+        to_host(z),
         goal.penalty,
-        point.coef[columns],
-        point.intercept if point.centre else None,
+        w,
+        intercept if point.centre else None,
         FORCING / 2 if goal.rough else INNER_SHARE * goal.tol,
         _kernels.active_set.ActiveSet,
     )
-    if found is not None:
-        point.coef[columns], point.intercept = found
-        point.rows = point.rows_at(matrix, *found)
-    return found is not None
+    if found is None or (found[1] == point.intercept and HOST.all(found[0] == old)):
+        return False
+    point.coef[columns], point.intercept = found
+    point.rows = point.rows_at(matrix, *found)
+    return True
