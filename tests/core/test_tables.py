@@ -33,7 +33,7 @@ def copied(X):
 def any_size(monkeypatch):
     monkeypatch.setattr(numpy_dense, "CACHED_ENTRIES", 0)
     monkeypatch.setattr(numpy_dense, "MIN_TABLE_ROWS", 0)
-    monkeypatch.setattr(scipy_sparse, "MIN_TABLE_ROWS", 0)
+    monkeypatch.setattr(scipy_sparse, "MIN_COPIED_ROWS", 0)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.__name__)
@@ -125,3 +125,19 @@ def test_fits(rng, solver, form):
     assert fit.converged
     assert -plain.gap - 1e-12 * fit.objective <= fit.objective - plain.objective
     assert fit.objective - plain.objective <= fit.gap + 1e-12 * fit.objective
+
+
+@pytest.mark.parametrize(
+    ("family", "fill"),
+    [("binomial", 1e20), ("binomial", 1e37), ("poisson", 1e20), ("multinomial", 1e20)],
+)
+def test_a_column_that_is_mostly_a_fill_value_is_no_dummy(rng, family, fill):
+    """Less that value, all its other entries round to one."""
+    X, filled = np.c_[x := rng.normal(size=8192), table(rng, 8192, [80], 0)], rng.random(8192) < 0.8
+    y = np.digitize(rng.normal(size=8192) - 2 * x, [0] if family == "binomial" else [-1, 1])
+    filled[[0, 4096]] = True
+    X[filled, 0], y[filled] = fill, 0
+    solve = partial(tw.glm, lam=1.0, family=family, fit_intercept=True)
+    fit, without = solve(X, y), solve(X[~filled], y[~filled])
+    assert fit.converged
+    assert fit.objective == pytest.approx(without.objective, rel=1e-7)

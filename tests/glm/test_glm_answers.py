@@ -302,3 +302,13 @@ def test_a_hessian_in_single_precision_costs_no_accuracy(rng, apart, lam):
     decrement = gradient @ np.linalg.solve(X.T * mean @ X + lam * np.eye(80), gradient)
     assert fit.converged
     assert decrement / 2 <= 1e-8 * fit.objective
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_counts_of_zero_in_a_wide_fit_are_soon_found_separable(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(20, 30)), np.r_[0, rng.poisson(1.5, size=19)]
+    with pytest.warns(tw.ConvergenceWarning, match="separa"):
+        fit = tw.glm(X, y, 0, family="poisson", fit_intercept=True)
+    assert not fit.converged
+    assert fit.n_iter < 60  # each step divides the loss by e, and eps is exp(-36)

@@ -187,7 +187,8 @@ def _with_hidden_gain(
     lines = [u] if u.ndim == 1 else [u[:, k] for k in range(u.shape[1])]  # one for each class
     gains = (hidden_gain(search, line, model.slope, point.objective, change) for line in lines)
     gain, columns = max(gains, key=lambda found: found[0])
-    gap = gain + max(point.gap, gain)  # it comes on top, and is known only to a factor
+    # The gap bounds all else, so the gain adds to it. A large gain, being an estimate, is doubled.
+    gap = gain + max(point.gap, gain)
     if len(columns):
         floor = step.gap if step.gap > tol * step.objective else 0.0  # the solver's own rounding
         step = certify(Bracket(point.objective, gap), Bracket(0.0, 0.0), tol, floor)

@@ -49,7 +49,7 @@ class Gaussian:
             data = replace(data, y=data.y - data.offset, offset=None)
         self._data, self._tol, self._cold = data, tol, True
         with_gram = whole_gram_pays(data.X, solves)
-        self._units = Units(data, centre=spec.fit_intercept, with_gram=with_gram)
+        self._units = Units(data, centre=spec.fit_intercept, with_gram=with_gram, reread=solves > 0)
         self._penalties, survey = ScaledPenalty(spec, data, self._units), self._units.survey
         self._fields = spec.fields(self._penalties.bounds)
         self._design, cosine = survey.design, finest_cosine(survey.design, tol)

@@ -35,7 +35,9 @@ class Multinomial:
     def __init__(self, data: Data, tol: float, solves: int = 1, *, spec: Specification) -> None:
         assert data.classes is not None
         self._data, self._tol, self._classes = data, max(tol, MIN_TOL), len(data.classes)
-        self._units = Units(data, centre=spec.fit_intercept, with_gram=False, loss_unit=1.0)
+        self._units = Units(
+            data, centre=spec.fit_intercept, with_gram=False, loss_unit=1.0, reread=solves > 0
+        )
         undo_needless_shifts(self._units)
         self._penalties = ScaledPenalty(spec, data, self._units)
         self._fields = spec.fields(self._penalties.bounds) | {"classes": data.classes}

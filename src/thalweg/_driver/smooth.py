@@ -74,7 +74,7 @@ class Smooth:
         )
         weights, weight_unit = unit_weights(data)
         scaled = data if weights is None else replace(data, weights=weights)
-        self._point = self._null_model(scaled, family, weight_unit)
+        self._point = self._null_model(scaled, family, weight_unit, solves)
         self._design, self._newton = self._point.design, ProxNewton(self._point, spec.watched)
         self._penalties = ScaledPenalty(spec, data, self._units)
         self._fields = spec.fields(self._penalties.bounds)
@@ -86,7 +86,7 @@ class Smooth:
         self._solutions: list[tuple[float, Floats, float]] = []  # the last two of a path
         self._rescue: Rescue | None = None  # the answer, if huge entries have stalled the solve
 
-    def _null_model(self, data: Data, family: Family, weight_unit: float) -> Iterate:
+    def _null_model(self, data: Data, family: Family, weight_unit: float, solves: int) -> Iterate:
         """The fit of the intercept alone. The pass that measures X also finds its gradient."""
         datafit, centre, xp = family(data, self._spec), self._spec.fit_intercept, data.X.space.xp
         offset = None if data.offset is None else datafit.counted(data.offset)
@@ -98,6 +98,7 @@ class Smooth:
             centre=centre,
             with_gram=False,
             loss_unit=weight_unit * datafit.unit,
+            reread=solves > 0,
         )
         undo_needless_shifts(self._units)
         rows, survey = rows if data.weights is None else datafit.at(z), self._units.survey

@@ -61,8 +61,9 @@ class TargetUnits:
     def are_plain(self) -> bool:
         """Whether a residual is the caller's dual point as it stands, and Y is a copy."""
         data = self._data
-        on_host = data.home.is_numpy and data.X.space.compiled and data.y.flags.aligned
-        return on_host and data.weights is None and not self._rescaled
+        if not (data.home.is_numpy and data.X.space.compiled) or data.weights is not None:
+            return False
+        return not (self._rescaled or np.may_share_memory(self.targets.Y, data.y))
 
     def share_a_unit(self) -> bool:
         return HOST.all(self.y == self.units.y)

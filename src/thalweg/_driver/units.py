@@ -44,6 +44,7 @@ class Units:
         with_gram: bool,
         loss_unit: float | None = None,
         robust: bool = False,
+        reread: bool = True,
     ) -> None:
         X, y, xp = data.X, data.y, data.X.space.xp
         self._X, self.single = X, X.single
@@ -55,7 +56,7 @@ class Units:
             self.y = float(power_of_two(float(xp.max(xp.abs(y)))))
             y = y / self.y
         check_idle_rows = idle_rows.watch(data)
-        self.survey: Survey = survey(X, y, weights, centre, with_gram)
+        self.survey: Survey = survey(X, y, weights, centre, with_gram, reread)
         check_idle_rows(self.survey)
         if robust and centre:
             median = self.survey.design.rough_quantile(y, 0.5)

@@ -79,7 +79,8 @@ FORMULA Term term_of(int family, double power, double y, double saturated, doubl
 }
 
 // u, which a step has made of `before`, moved into the domain of the conjugate. r and h are the
-// residual and the curvature. All four include the weight.
+// residual and the curvature. All four include the weight. The bounds for a zero are CANCELLED in
+// binomial.py and ROUNDING in smooth.py.
 FORMULA double clip_of(int family, double y, double weight, double r, double h, double before, double u) {
     double size = y * u < weight ? y * u : weight;
     if (family == LOGISTIC) return size > 1e-6 * fabs(before) ? y * size : 0.0;

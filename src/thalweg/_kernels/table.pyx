@@ -1,9 +1,8 @@
 """Products with a table: a few numeric columns, and dummies for the levels of some factors.
 
 The numeric columns are held dense. A dummy has one value, so a row needs only the positions of its
-dummies, padded to a common width. A pass then reads about half of the bytes of CSR, or a
-small share of those of a dense array, and its loops have fixed lengths.
- Vectors are contiguous float64.
+dummies, padded to a common width. A pass then reads about half of the bytes of CSR, or a small
+share of those of a dense array, and its loops have fixed lengths. Vectors are contiguous.
 """
 
 import numpy as np
@@ -40,10 +39,13 @@ cdef enum:
     MAX_PIECES = 64
     # A piece has its own copy of the column sums, so it needs this many entries for each.
     ENTRIES_PER_OUTPUT = 12
-    # A stretch of blocks has as many, but this many in a Gram matrix, whose errors hide its rank.
+    # So does a stretch of blocks, whose m equal terms may round by m eps. In a Gram matrix that
+    # would pass for a pivot, so its stretches are shorter.
     ENTRIES_PER_GRAM_OUTPUT = 2
     # Entries between the sums of two pieces, so that no two threads write to one cache line.
     APART = 64
+    # With more places in a row, the copy and its Gram matrix take longer than they save.
+    MAX_PLACES = 40
     # Entries of a dense matrix that are fetched ahead.
     AHEAD = 1024
     # Blocks from which the numeric columns and the width are first guessed.
@@ -93,7 +95,7 @@ cdef inline void visit(
     cdef double value, weight
     cdef bint squared = job.operation == SQUARES
     cdef Py_ssize_t i, j, column
-    if job.w:
+    if job.operation in (MATVEC, SQUARES, NORMAL):
         for i in range(n):
             value = 0
             for j in range(width):
@@ -107,7 +109,7 @@ cdef inline void visit(
             r[i] *= job.weights[top + i]
     else:
         memcpy(r, job.r + top, n * sizeof(double))
-    if not job.outputs:
+    if job.operation in (MATVEC, SQUARES):
         memcpy(out + top, r, n * sizeof(double))
     elif job.operation == MOMENTS:
         for i in range(n):
@@ -213,18 +215,20 @@ cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:
             axpy(1, out, sums, job.outputs)
 
 
-cdef Table tabulate(Filling* job, Py_ssize_t n, Py_ssize_t p, double entries, double places):
+cdef Table tabulate(Filling* job, double entries, shift, double places):
+    """Each attempt finds columns that vary, or else the width that the others need."""
     cdef Table table = Table()
-    cdef Py_ssize_t width = 0, sparsely = max(1, n // (BLOCK * SAMPLED_BLOCKS))
-    numeric, job.X.n, job.X.p = np.zeros(p, bool), n, p
-    # The numeric columns of one block and of a sample, and its width. Other rows may add to both.
-    for job.stride in n, sparsely, sparsely, 1, 1, 1:
-        if np.count_nonzero(numeric) + width > places or p + width >= 2**30:
+    cdef Py_ssize_t width = 0, n = job.X.n
+    one_block, sample, every_block = n, max(1, n // (BLOCK * SAMPLED_BLOCKS)), 1
+    numeric = np.zeros(job.X.p, bool)
+    for stride in [one_block] + 2 * [sample] + 3 * [every_block]:
+        if np.count_nonzero(numeric) + width > min(places, MAX_PLACES):
             return None
-        varying, widest = table.fill(job, numeric, width, entries / job.stride)
+        job.stride = stride
+        varying, widest = table.fill(job, numeric, width, entries / stride, shift)
         if varying.any():
             numeric |= varying
-        elif job.stride == 1 and widest <= width:
+        elif stride == every_block and widest <= width:
             return table
         else:
             width = max(width, widest)
@@ -232,19 +236,24 @@ cdef Table tabulate(Filling* job, Py_ssize_t n, Py_ssize_t p, double entries, do
 
 
 def of_sparse(rows, Py_ssize_t p, double places):
-    """From the `Lines` of a CSR matrix with p columns; None if a row needs more `places`."""
+    """From the `Lines` of a CSR matrix with p columns.
+
+    A row takes a place for each numeric column and each dummy. With more `places`, this is None.
+    """
     cdef Filling job
     job.dense.data, job.indptr = NULL, <Py_ssize_t*>cnp.PyArray_DATA(rows.indptr)
     job.data, job.indices = cnp.PyArray_DATA(rows.data), cnp.PyArray_DATA(rows.indices)
     job.single, job.long_indices = rows.data.itemsize == 4, rows.indices.itemsize == 8
-    return tabulate(&job, len(rows.indptr) - 1, p, 3 * rows.indptr[len(rows.indptr) - 1], places)
+    job.X.n, job.X.p = len(rows.indptr) - 1, p
+    return tabulate(&job, 3 * rows.indptr[job.X.n], 0.0, places) if p < 2**30 else None
 
 
 def of_dense(cnp.ndarray X, cnp.ndarray shift, double places):
     """The same for X - shift."""
     cdef Filling job
     job.dense = view(X, None, shift)
-    return tabulate(&job, job.dense.n, job.dense.p, X.size, places)
+    job.X.n, job.X.p = job.dense.n, job.dense.p
+    return tabulate(&job, X.size, shift, places)
 
 
 cdef class Table:
@@ -258,7 +267,7 @@ cdef class Table:
         """The places for dummies in each row."""
         return self.X.width
 
-    cdef tuple fill(self, Filling* job, numeric, Py_ssize_t width, double entries):
+    cdef tuple fill(self, Filling* job, numeric, Py_ssize_t width, double entries, shift):
         """Copy one block in `stride`. Returns which other columns vary, and the width needed."""
         cdef Py_ssize_t p = job.X.p, blocks = ceil_div(job.X.n, BLOCK * job.stride)
         cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * entries)
@@ -270,12 +279,12 @@ cdef class Table:
             job.X.n, p, len(self.columns), width, <Py_ssize_t*>cnp.PyArray_DATA(self.columns),
             doubles(self.numbers), <int32_t*>cnp.PyArray_DATA(self.dummies),
         )
-        places = np.full(p, -1, np.int32)
-        places[self.columns] = np.arange(len(self.columns))
+        positions = np.full(p, -1, np.int32)
+        positions[self.columns] = np.arange(len(self.columns))
         flags = (~numeric).astype(np.uint64) << (np.arange(p, dtype=np.uint64) & 63)
         patterns, widths = np.zeros((threads, 2, p + APART), np.uint64), np.zeros(threads, np.intp)
         patterns[:, 1] = ~np.uint64(0)
-        job.places = <int32_t*>cnp.PyArray_DATA(places)
+        job.positions = <int32_t*>cnp.PyArray_DATA(positions)
         job.flags = <uint64_t*>cnp.PyArray_DATA(flags)
         job.patterns = <uint64_t*>cnp.PyArray_DATA(patterns)
         job.widths = <Py_ssize_t*>cnp.PyArray_DATA(widths)
@@ -283,23 +292,23 @@ cdef class Table:
             run(fill_task, job, ceil_div(blocks, TASK_BLOCKS), threads)
         either = np.bitwise_or.reduce(patterns[:, 0, :p])
         both = np.bitwise_and.reduce(patterns[:, 1, :p])
-        self.values = either.view(np.float64)
+        self.values = np.subtract(either.view(np.float64), shift, np.zeros(p), where=either == both)
         self.values[self.columns] = 1
         return (either & ~both != 0) & ~numeric, widths.max()
 
     cdef cnp.ndarray apply(self, Operation operation, w, r, weights, Py_ssize_t outputs):
         """The sums of a pass that takes each dummy for 1; or without `outputs`, its rows."""
-        cdef Py_ssize_t piece, places = self.X.numeric + self.X.width + 1, lines = 0, apart = 0
+        cdef Py_ssize_t piece, work = self.X.numeric + self.X.width + 1, lines = 0, apart = 0
         if operation == GRAM:
-            places, lines = places * (2 + self.X.width // 2), BLOCK * padded(self.X.numeric + 2)
+            work, lines = work * (2 + self.X.width // 2), BLOCK * padded(self.X.numeric + 2)
         outputs = padded(outputs)
         cdef Py_ssize_t pieces = min(self.X.n // (BLOCK * TASK_BLOCKS), MAX_PIECES)
         # An even number if more than one. It does not depend on the threads, so no sum does.
-        pieces = min(pieces, self.X.n * places // (ENTRIES_PER_OUTPUT * outputs + 1))
+        pieces = min(pieces, self.X.n * work // (ENTRIES_PER_OUTPUT * outputs + 1))
         pieces = max(1, pieces // 2 * 2)
         cdef Py_ssize_t each = ENTRIES_PER_GRAM_OUTPUT if lines else ENTRIES_PER_OUTPUT
-        cdef Py_ssize_t stretch = 1 + each * outputs // (BLOCK * places)
-        cdef int threads = min(threads_for(NANOSECONDS_PER_ENTRY * self.X.n * places), pieces)
+        cdef Py_ssize_t stretch = 1 + each * outputs // (BLOCK * work)
+        cdef int threads = min(threads_for(NANOSECONDS_PER_ENTRY * self.X.n * work), pieces)
         if w is not None:
             w = np.concatenate([w, np.zeros(self.X.width)])
         cdef cnp.ndarray out = np.empty(pieces * (outputs + APART) + 8 if outputs else self.X.n)

@@ -8,7 +8,7 @@ cdef struct Filling:
     const Py_ssize_t* indptr
     bint single, long_indices
     Py_ssize_t stride  # between the blocks that are visited
-    const int32_t* places  # of each column among the numeric ones, or -1
+    const int32_t* positions  # of each column among the numeric ones, or -1
     const uint64_t* flags  # for column j, the bit j % 64; or 0 if it is numeric
     # For each thread, the OR and the AND of the bits of each column's non-zero entries. A dummy's
     # are equal. Unlike a minimum, they see NaN and vectorise.
@@ -28,9 +28,14 @@ cdef union Word:
     uint64_t bits
 
 
-cdef inline uint64_t note(double value, uint64_t* either, uint64_t* both) noexcept nogil:
-    """Add a value to a column's patterns. Returns all ones, or 0 if it is zero."""
-    cdef uint64_t present = -<uint64_t>(value != 0)
+cdef inline uint64_t note(
+    double value, double shift, uint64_t* either, uint64_t* both
+) noexcept nogil:
+    """Add a value to its column's patterns and return all ones, unless the shift makes it zero.
+
+    It is taken as it is stored, since a huge shift would round different values to one.
+    """
+    cdef uint64_t present = -<uint64_t>(value - shift != 0)
     cdef Word word
     word.value = value
     either[0] |= word.bits & present
@@ -52,9 +57,9 @@ cdef void fill_sparse(
     for i in range(to.n):
         for e in range(job.indptr[to.top + i], job.indptr[to.top + i + 1]):
             j = indices[e]
-            if job.places[j] >= 0:
-                to.numbers[job.places[j] * BLOCK + i] = data[e]
-            elif note(data[e], to.either + j, to.both + j):
+            if job.positions[j] >= 0:
+                to.numbers[job.positions[j] * BLOCK + i] = data[e]
+            elif note(data[e], 0, to.either + j, to.both + j):
                 append(to, i, j)
 
 
@@ -80,13 +85,13 @@ cdef void fill_dense(Filling* job, const real* data, Target* to) noexcept nogil:
             for j in range(0, count, 8):
                 prefetch(x + j + (1 + AHEAD // down) * down)
             for j in range(count):
-                mark |= note(x[j] - shift[left + j], either + j, both + j) & job.flags[left + j]
+                mark |= note(x[j], shift[left + j], either + j, both + j) & job.flags[left + j]
             marks[i] = mark
         for j in range(0 if job.dense.by_rows else count):
             x, mark = data + (left + j) * across, job.flags[left + j]
             any_bits, all_bits = either[j], both[j]
             for i in range(n if mark else 0):
-                marks[i] |= note(x[i] - shift[left + j], &any_bits, &all_bits) & mark
+                marks[i] |= note(x[i], shift[left + j], &any_bits, &all_bits) & mark
             either[j], both[j] = any_bits, all_bits
         memcpy(to.either + left, either, count * sizeof(uint64_t))
         memcpy(to.both + left, both, count * sizeof(uint64_t))

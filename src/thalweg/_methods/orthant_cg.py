@@ -34,7 +34,7 @@ MIN_DAMPING = 1e-2
 MIN_DIAGONAL = 1e-4
 # A zero seldom moves if its correlation is under the first share of its l1, once all conditions
 # hold to within the second.
-NEAR_SHARE, ROUGH_SHARE = 0.6, 0.1
+NEAR_SHARE, FIRST_TOLERANCE = 0.6, 0.1
 
 
 class Face(NamedTuple):
@@ -67,7 +67,7 @@ class OrthantCG:
         vectors of the iteration, and so those of `product`, are arrays of `space`.
         """
         self._space, self._limit = space, self.products + max_products
-        total, rough = np.zeros(len(w)), np.maximum(tolerance, ROUGH_SHARE * penalty.l1)
+        total, rough = np.zeros(len(w)), np.maximum(tolerance, FIRST_TOLERANCE * penalty.l1)
         # While most variables are far from leaving zero, the vectors hold only the others. A rough
         # solve shows which those are.
         for goal in (rough, tolerance):

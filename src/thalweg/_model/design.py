@@ -198,14 +198,19 @@ class Survey:
     gram: Floats | None
 
 
-def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: bool) -> Survey:
-    """Check, centre and measure X. That takes one pass, unless its columns are extreme."""
+def survey(
+    X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: bool, reread: bool = True
+) -> Survey:
+    """Check, centre and measure X. That takes one pass, unless its columns are extreme.
+
+    If X is going to be `reread`, the pass may also make a compact copy.
+    """
     xp, n = X.space.xp, X.shape[0]
     total = float(n if weights is None else xp.sum(weights))
     empty = np.empty(0)
     design = Design(X, weights, total, empty if centre else None, empty, empty)
     y, rough = design.centred(y)
-    y, fine = design.recentred(y)  # a copy by now
+    y, fine = design.recentred(y)  # in place, but only if `centred` has made a copy
 
     def measure(matrix: Matrix) -> Moments:
         design.matrix = matrix
@@ -213,7 +218,7 @@ def survey(X: Matrix, y: Array, weights: Array | None, centre: bool, with_gram: 
 
     def first_shift(matrix: Matrix) -> Matrix:
         matrix = matrix.shifted(_rough_centre(matrix, weights), weights) if centre else matrix
-        return matrix.compacted()
+        return matrix.compacted() if reread else matrix
 
     moments = measure(first_shift(X))
     units = _units(X, moments.squares)

@@ -9,7 +9,7 @@ from ..._typing import Floats, Indices, Mask
 from .base import Matrix, Moments, weighted
 from .numpy_dense import NumpyMatrix
 
-# The copy takes about three passes. To repay that, each of its places must stand for this many
+# The copy takes three to five passes. To repay that, each of its places must stand for this many
 # bytes of X.
 BYTES_PER_PLACE = 32
 # Its Gram matrix passes through this many p x p arrays, which together may be as large as X.

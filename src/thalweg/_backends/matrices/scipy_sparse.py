@@ -26,7 +26,7 @@ MAX_PADDING = 1.5
 # Its passes are then this many times as quick.
 TABLE_SPEED = 2.5
 # With fewer rows, a pass is mostly calls.
-MIN_TABLE_ROWS = 2**13
+MIN_COPIED_ROWS = 2**13
 
 
 class SparseMatrix(CompressedMatrix):
@@ -132,8 +132,8 @@ class CompiledSparseMatrix(SparseMatrix):
     def gram_passes(self) -> float:
         return super().gram_passes * self.speed
 
-    def _table(self) -> "_kernels.table.Table | None":
-        """Count a pass, and return the copy that serves it, if any."""
+    def _next_pass(self) -> "_kernels.table.Table | None":
+        """Count a pass, make the copy once that is due, and return it if there is one."""
         self._passes += 1
         if self._passes == TABLE_PASSES + 1 and self._may_be_table():
             places = MAX_PADDING * self.entries / self.shape[0]
@@ -144,7 +144,7 @@ class CompiledSparseMatrix(SparseMatrix):
     def _may_be_table(self) -> bool:
         """In CSC, few columns may end on another value than they start. Text needs no transpose."""
         (n, p), data, ends = self.shape, self._X.data, self._X.indptr
-        if not (tall := n >= max(p, MIN_TABLE_ROWS)) or self._by_rows:
+        if not (tall := n >= max(p, MIN_COPIED_ROWS)) or self._by_rows:
             return tall
         filled = np.flatnonzero(np.diff(ends))
         varying = data[ends[filled]] != data[ends[filled + 1] - 1]
@@ -168,12 +168,12 @@ class CompiledSparseMatrix(SparseMatrix):
         return self._like(X, self.shift[columns])
 
     def matvec(self, w: Floats) -> Floats:
-        if table := self._table():
+        if table := self._next_pass():
             return table.gather(w)
         return self._lines.gather(w) if self._by_rows else self._lines.scatter(w)
 
     def rmatvec(self, r: Floats) -> Floats:
-        if table := self._table():
+        if table := self._next_pass():
             return table.scatter(r)
         return self._lines.scatter(r) if self._by_rows else self._lines.gather(r)
 
@@ -201,12 +201,12 @@ class CompiledSparseMatrix(SparseMatrix):
         return _kernels.qr.triangle(np.ascontiguousarray(block), None, zeros, None, None)
 
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
-        if table := self._table():
+        if table := self._next_pass():
             return table.normal(v, weights)
         return self._lines.normal(v, weights) if self._by_rows else super().normal(v, weights)
 
     def moments(self, y: Floats, weights: Floats | None) -> Moments:
-        if table := self._table():
+        if table := self._next_pass():
             return Moments(*table.moments(weighted(y, weights), weights))
         return Moments(*self._lines.moments(weighted(y, weights), weights, self._by_rows))
 

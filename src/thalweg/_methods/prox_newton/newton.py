@@ -237,11 +237,14 @@ class ProxNewton:
             yield current
 
     def _test_existence(self, penalty: Penalty, current: Status) -> None:
-        """At the end of an unpenalised solve, and when it first drifts."""
+        """At the end of an unpenalised solve, and when it first drifts or its loss vanishes."""
         progress, (objective, gap, converged, _) = self._progress, current.certificate
         if (verdict := existence.of_all_rows(self._point, penalty)).no_minimiser:
             self.verdict, progress.exhausted = verdict, True
-        due = converged or progress.exhausted or (progress.drifting and not self._tested)
+        # Once the other rows are fitted exactly, the steps of separable ones never stall for long.
+        vanished = objective < EPS * self._point.rows.total_curvature
+        due = converged or progress.exhausted
+        due |= (progress.drifting or vanished) and not self._tested
         if self.verdict.no_minimiser or not due:
             return
         # Without a gap to go by, every row is suspect, if that is affordable.
@@ -250,3 +253,4 @@ class ProxNewton:
         excess = 2 * gap if proved else progress.estimated_excess(objective)
         self.verdict = existence.of_some_rows(self._point, self.set, penalty, excess, proved)
         self._tested = True
+        progress.exhausted |= vanished and bool(self.verdict.no_minimiser)

@@ -10,7 +10,7 @@ far better dual point than the true residual, and one that is feasible for unpen
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -110,7 +110,8 @@ class Stepper:
         decrement, taken = self._advance(goal, new, direction)
         point.refresh_after(terms)
         last = not goal.rough and decrement <= math.sqrt(NEARLY * goal.tol) * goal.objective
-        return Move(decrement, taken, *(self._dual(goal, residual, direction) if last else ()))
+        dual, gap = self._dual(goal, residual, direction) if last else (None, None)
+        return Move(decrement, taken, dual, gap)
 
     def _minimise_model(
         self, goal: Goal, old: Floats, c: Floats, last_decrement: float
@@ -222,7 +223,9 @@ class Stepper:
         z = space.combine((s, z1), (t, z2))
         return Direction(s * d1 + t * d2, z, s * b1 + t * b2, s * r1 + t * r2)
 
-    def _dual(self, goal: Goal, residual: Array, direction: Direction) -> tuple[Any, ...]:
+    def _dual(
+        self, goal: Goal, residual: Array, direction: Direction
+    ) -> tuple[Array | None, float | None]:
         """The residual that the model predicts and its gap, unless that cannot meet `tol`."""
         model, datafit, rows = self._hessian.model, self._point.datafit, self._point.rows
         mean = direction.intercept + (0 if model.mean is None else dot(model.mean, direction.coef))
@@ -231,7 +234,7 @@ class Stepper:
         )
         if self._point.centre and abs(excess) > EPS * size:
             gap = datafit.fenchel_gap(rows.z, u := datafit.balanced(u, excess, size))
-        return (u, gap) if gap <= DUAL_SHARE * goal.tol * goal.objective else ()
+        return (u, gap) if gap <= DUAL_SHARE * goal.tol * goal.objective else (None, None)
 
     def _error_of(self, w: Floats) -> float:
         """The rounding of matrix @ w in a typical row, as the model weighs them."""
