@@ -42,6 +42,8 @@ OVERSHOOT = 0.1
 # Changes in the typical z: after a step under the first, the curvature has settled; the second
 # makes a model stale; and under the third, the next step will be the last.
 SETTLED_MOVE, STALE_MOVE, FINAL_MOVE = 0.4, 0.15, 3e-3
+# A sampled model is rough from the start, so it goes stale only after this change.
+STALE_SAMPLE_MOVE = 0.4
 # A step shows a poor model if it is cut below this length, or keeps this share of the decrement.
 SLOW_RATE = 0.4
 # The passes of one step with a stale factor.
@@ -171,7 +173,8 @@ class Hessian:
         costly = matrix.gram_passes * matrix.entries > X.entries + X.overhead
         self.exact, self._reuse_budget = False, self._reuse_budget - STEP_PASSES
         costly &= not self._by_qr
-        if costly and (self._distance < STALE_MOVE or self.may_reuse) and self._reuse(l2, smooth):
+        recent = self._distance < (STALE_SAMPLE_MOVE if self.sampled else STALE_MOVE)
+        if costly and (recent or self.may_reuse) and self._reuse(l2, smooth):
             return
         settled = self._last_move < SETTLED_MOVE
         share = self._sample.share(settled) if costly else 1.0
