@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, isinf, isnan
+from libc.stdint cimport uint64_t
 
 from thalweg._kernels.dense_view cimport doubles
 from thalweg._kernels.separable cimport (
@@ -17,12 +18,9 @@ from thalweg._kernels.separable cimport (
     violation,
 )
 from thalweg._kernels.short cimport new_vector
+from thalweg._kernels.vectors cimport lowest_bit
 
 cnp.import_array()
-
-
-cdef inline double granted(const double* error, Py_ssize_t j, double least) noexcept nogil:
-    return error[j] if error != NULL and error[j] > least else 0
 
 
 cdef inline bint is_ridge(const Separable* g, Py_ssize_t j) noexcept nogil:
@@ -52,6 +50,74 @@ cdef inline double fenchel_gap(
     return gain
 
 
+cdef struct Conditions:
+    Separable g
+    const double* w
+    const double* c
+    const double* norm
+    const double* error
+    double share
+    double* score
+
+cdef struct Extremes:
+    double worst, level
+    double feasible, shrunk  # two scales
+
+
+cdef inline double slack_of(const Conditions* at, Py_ssize_t j) noexcept nogil:
+    return at.error[j] if at.error[j] > at.share * at.g.l1[j] else 0
+
+
+cdef inline uint64_t unusual(
+    const Conditions* at, Py_ssize_t left, Py_ssize_t p, double worst, double level
+) noexcept nogil:
+    """A bit for each of 64 coefficients, except zeros within this score and multiple of l1.
+
+    Most are such zeros, in no order that the CPU could predict. This loop vectorises.
+    """
+    cdef uint64_t marks = 0
+    cdef Py_ssize_t j
+    cdef bint within
+    for j in range(left, min(left + 64, p)):
+        within = (at.score[j] <= worst) & (fabs(at.c[j]) - slack_of(at, j) <= level * at.g.l1[j])
+        marks |= <uint64_t>(not (within & (at.w[j] == 0))) << (j - left)
+    return marks
+
+
+cdef inline double examine(const Conditions* at, Py_ssize_t j, Extremes* found) noexcept nogil:
+    """Score a coefficient and update the extremes. Returns its penalty."""
+    cdef const Separable* g = &at.g
+    cdef double w = at.w[j], c = at.c[j], l1 = g.l1[j], l2 = ridge(g, j), slack = slack_of(at, j)
+    cdef double pull = fabs(c) - slack, score, end
+    if isinf(l1):
+        return 0
+    cdef bint smooth = is_ridge(g, j)
+    score = fabs(c - l2 * w) if smooth else violation(g, j, w, c - l2 * w)
+    score = (score - slack) / (at.norm[j] or 1)
+    found.worst, at.score[j] = max(found.worst, score), INFINITY if w != 0 else score
+    if not smooth and score > 0 and pull > l1:
+        end = highest(g, j) if c > 0 else lowest(g, j)
+        if l2 == 0 and isinf(end):
+            found.feasible = min(found.feasible, l1 / pull)
+        if l1 > 0 and w != end:
+            found.shrunk = min(found.shrunk, (l1 + l2 * max(w if c > 0 else -w, 0)) / pull)
+            found.level = max(found.level, pull / l1 if w == 0 else 1)
+    return NAN if isnan(c) else penalty_at(g, j, w)
+
+
+cdef double gap_at(const Conditions* at, Py_ssize_t p, double scale) noexcept nogil:
+    cdef Py_ssize_t j, left
+    cdef uint64_t marks
+    cdef double gap = 0
+    for left in range(0, p, 64):
+        marks = unusual(at, left, p, INFINITY, 1 / scale)
+        while marks:
+            j, marks = left + lowest_bit(marks), marks & (marks - 1)
+            if at.score[j] > 0:
+                gap += fenchel_gap(&at.g, j, at.w[j], scale * at.c[j], scale * slack_of(at, j))
+    return gap
+
+
 def review(
     cnp.ndarray coef,
     cnp.ndarray correlation,
@@ -62,53 +128,33 @@ def review(
     double loss,
 ):
     """The fields of `Review`. An error counts only if it exceeds `share` of its l1."""
-    cdef Py_ssize_t j, p = cnp.PyArray_SIZE(coef)
-    cdef Separable g = separable(penalty)
+    cdef Py_ssize_t j, left, p = cnp.PyArray_SIZE(coef)
     scores = new_vector(p)
-    cdef double* score = doubles(scores)
-    cdef const double* w = doubles(coef)
-    cdef const double* c = doubles(correlation)
-    cdef const double* norm = doubles(norms)
-    cdef const double* error = doubles(errors)
-    cdef double slack, pull, outward, value = 0, worst = 0, level = 1
-    cdef double feasible = 1, gap = 0, shrunk = 1, shrunk_gap = 0  # two scales and their gaps
+    cdef Conditions at = Conditions(
+        separable(penalty), doubles(coef), doubles(correlation), doubles(norms), doubles(errors),
+        share, doubles(scores),
+    )
+    if errors is None:  # none can count, and the loops need no branch
+        at.error, at.share = at.g.l1, INFINITY
+    cdef Extremes found = Extremes(0, 1, 1, 1)
+    cdef uint64_t marks
+    cdef double gap, shrunk_gap = INFINITY, value = 0
+    # Under L1 alone, a zero within the extremes so far changes none of them.
+    cdef bint plain = at.g.l2 == NULL and at.g.lower == NULL
     with nogil:
         for j in range(p):  # as if w were zero, which it mostly is
-            pull = fabs(c[j]) - g.l1[j] - granted(error, j, share * g.l1[j])
-            score[j] = pull / (norm[j] or 1)
-        for j in range(p):
-            if (score[j] <= 0 and w[j] == 0) or isinf(g.l1[j]):
-                continue
-            slack = granted(error, j, share * g.l1[j])
-            if is_ridge(&g, j):
-                pull = (fabs(c[j] - g.l2[j] * w[j]) - slack) / (norm[j] or 1)
-                value += NAN if isnan(c[j]) else g.l2[j] * w[j] * w[j] / 2
-                worst, score[j] = max(worst, pull), INFINITY if w[j] != 0 else pull
-                continue
-            pull = fabs(c[j]) - slack
-            score[j] = (violation(&g, j, w[j], c[j] - ridge(&g, j) * w[j]) - slack) / (norm[j] or 1)
-            value += NAN if isnan(c[j]) else penalty_at(&g, j, w[j])
-            worst = max(worst, score[j])
-            if score[j] > 0 and pull > g.l1[j]:
-                if ridge(&g, j) == 0 and isinf(highest(&g, j) if c[j] > 0 else lowest(&g, j)):
-                    feasible = min(feasible, g.l1[j] / pull)
-                outward = g.l1[j] + ridge(&g, j) * max(w[j] if c[j] > 0 else -w[j], 0)
-                if g.l1[j] > 0 and w[j] != (highest(&g, j) if c[j] > 0 else lowest(&g, j)):
-                    shrunk = min(shrunk, outward / pull)
-                    level = max(level, pull / g.l1[j] if w[j] == 0 else 1)
-            if w[j] != 0:
-                score[j] = INFINITY
-        for j in range(p):
-            if score[j] > 0:
-                slack = granted(error, j, share * g.l1[j])
-                gap += fenchel_gap(&g, j, w[j], feasible * c[j], feasible * slack)
-                if shrunk < feasible:
-                    shrunk_gap += fenchel_gap(&g, j, w[j], shrunk * c[j], shrunk * slack)
-    if shrunk < feasible and (
-        shrunk_gap + loss * (1 - shrunk) ** 2 < gap + loss * (1 - feasible) ** 2
-    ):
-        return value, shrunk_gap, shrunk, worst, level, scores
-    return value, gap, feasible, worst, level, scores
+            at.score[j] = (fabs(at.c[j]) - at.g.l1[j] - slack_of(&at, j)) / (at.norm[j] or 1)
+        for left in range(0, p, 64):
+            marks = unusual(&at, left, p, found.worst if plain else 0, found.level)
+            while marks:
+                value += examine(&at, left + lowest_bit(marks), &found)
+                marks &= marks - 1
+        gap = gap_at(&at, p, found.feasible)
+        if found.shrunk < found.feasible:
+            shrunk_gap = gap_at(&at, p, found.shrunk)
+    if shrunk_gap + loss * (1 - found.shrunk) ** 2 < gap + loss * (1 - found.feasible) ** 2:
+        return value, shrunk_gap, found.shrunk, found.worst, found.level, scores
+    return value, gap, found.feasible, found.worst, found.level, scores
 
 
 def value(cnp.ndarray coef, penalty):
@@ -116,7 +162,8 @@ def value(cnp.ndarray coef, penalty):
     cdef Py_ssize_t j
     cdef double total = 0
     for j in range(cnp.PyArray_SIZE(coef)):
-        total += penalty_at(&g, j, doubles(coef)[j])
+        if doubles(coef)[j] != 0:
+            total += penalty_at(&g, j, doubles(coef)[j])
     return total
 
 

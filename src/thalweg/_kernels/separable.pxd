@@ -1,6 +1,6 @@
 # The penalty l1·|w| + l2·w²/2 on lower ≤ w ≤ upper, one coefficient at a time.
 
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, fabs
 
 from thalweg._kernels.dense_view cimport doubles
 
@@ -31,7 +31,7 @@ cdef inline double highest(const Separable* g, Py_ssize_t j) noexcept nogil:
 
 
 cdef inline double penalty_at(const Separable* g, Py_ssize_t j, double w) noexcept nogil:
-    return 0 if w == 0 else g.l1[j] * (w if w > 0 else -w) + ridge(g, j) * w * w / 2
+    return 0 if w == 0 else g.l1[j] * fabs(w) + ridge(g, j) * w * w / 2
 
 
 cdef inline bint at_breakpoint(const Separable* g, Py_ssize_t j, double w) noexcept nogil:

@@ -20,14 +20,12 @@ from thalweg._kernels.vectors cimport (
     axpy,
     ceil_div,
     dot,
+    lowest_bit,
     padded,
     prefetch,
     real,
     vec,
 )
-
-cdef extern from "simd.h" nogil:
-    int lowest_bit(uint64_t)
 
 cnp.import_array()
 
@@ -155,9 +153,9 @@ cdef inline void add_gram(
     for i in range(n):
         weights[i] = job.weights[top + i] if job.weights else 1
     for j in range(numeric + 2):
-        x = numbers + j * BLOCK if j < numeric else NULL if j == numeric else job.r + top
+        x = numbers + j * BLOCK if j < numeric else job.r + top
         for i in range(n):
-            heavy[i] = weights[i] * x[i] if x else weights[i]
+            heavy[i] = weights[i] if j == numeric else weights[i] * x[i]
         for i in range(n):
             lines[i * length + j] = heavy[i]
         for k in range(min(j + 1, numeric)):

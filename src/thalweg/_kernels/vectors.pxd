@@ -15,6 +15,7 @@ cdef extern from "simd.h" nogil:
     vec splat(double)
     void prefetch(const void*)
     double total(vec)
+    int lowest_bit(unsigned long long)
 
 
 cdef inline vec load(const real* x) noexcept nogil:
