@@ -54,6 +54,41 @@ def test_operations(level, any_size, rng, n, levels, numeric, dtype, layout):
         check_operations(matrix.take(columns), X[:, columns], rng)
 
 
+def standardised(X):
+    return (X - X.mean(axis=0)) / X.std(axis=0)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_operations_on_standardised_dummies(level, any_size, rng, dtype, order):
+    X = table(rng, 3000, [90, 30, 2])
+    X[:, 5] *= rng.random(3000) if (X[:, 5] == 0).any() else 1  # mostly one value, but no dummy
+    X = np.c_[standardised(X), np.ones(3000), rng.random(3000) < 0.1].astype(dtype, order=order)
+    (matrix, has_copy), X = copied(X), X.astype(float)
+    assert has_copy
+    check_operations(matrix, X, rng)
+    np.testing.assert_allclose(matrix.row_squares(factors := rng.random(len(X.T))), X**2 @ factors)
+    columns = rng.permutation(len(X.T))[:-3]
+    check_operations(matrix.take(columns), X[:, columns], rng)
+
+
+@pytest.mark.parametrize("others", [1.0, "normal"])
+def test_a_usual_value_that_is_huge_does_not_round_the_others(any_size, rng, others):
+    X, rare = standardised(table(rng, 3000, [90])), np.arange(3000) % 50 == 7
+    X[:, 0] = np.where(rare, rng.normal(size=3000) if others == "normal" else others, 1e20)
+    assert copied(X)[0].rmatvec(1.0 * rare)[0] == pytest.approx(X[rare, 0].sum(), rel=1e-13)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_standardised_dummies_keep_their_rank(seed):
+    rng = np.random.default_rng(seed)
+    X = standardised(np.hstack([np.eye(k)[rng.integers(k, size=50_000)] for k in (40, 3, 2)]))
+    y, weights = rng.normal(size=len(X)), np.full(len(X), 0.1)
+    fit = tw.ols(X, y, sample_weight=weights)
+    assert fit.rank == 42
+    np.testing.assert_allclose(fit.coef, np.linalg.lstsq(X, y)[0], atol=1e-13)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS[:4], ids=lambda layout: layout.__name__)
 @pytest.mark.parametrize("surprise", ["value", "long row", "both", "full row"])
 def test_rows_that_the_sample_has_missed(rng, layout, surprise):
@@ -71,11 +106,12 @@ def test_rows_that_the_sample_has_missed(rng, layout, surprise):
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("alone", [False, True], ids=["among ones", "alone"])
-def test_a_bad_dummy_is_named(rng, order, bad, alone):
-    X = np.c_[table(rng, 6000, [100], 0), np.zeros(6000)].copy(order)
+@pytest.mark.parametrize("base", [0, -0.1])
+def test_a_bad_dummy_is_named(rng, order, bad, alone, base):
+    X = np.c_[table(rng, 6000, [100], 0), np.zeros(6000)].copy(order) + base
     X[700, column := 99 if alone else 5] = bad
     with pytest.raises(ValueError, match=rf"X\[700, {column}\] is {bad}"):
-        tw.ols(X, rng.normal(size=6000), fit_intercept=True)
+        tw.ols(X, rng.normal(size=6000), fit_intercept=not base)
 
 
 def test_equal_weights_do_not_hide_the_rank(rng):
@@ -112,13 +148,13 @@ SOLVERS = {
 }
 
 
-@pytest.mark.parametrize("form", ["dense", "standardised", "sparse"])
+@pytest.mark.parametrize("form", ["dense", "standardised", "standardised, no intercept", "sparse"])
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_fits(rng, solver, form):
     X = table(rng, 8500, [50, 14, 3])
     y, weights = X @ rng.normal(size=len(X.T)) + rng.normal(size=8500), rng.integers(3, size=8500)
-    X = (X - X.mean(axis=0)) / X.std(axis=0) if form == "standardised" else X
-    solve = partial(SOLVERS[solver], y=y, sample_weight=weights, fit_intercept=True)
+    X, intercept = standardised(X) if "standardised" in form else X, "no intercept" not in form
+    solve = partial(SOLVERS[solver], y=y, sample_weight=weights, fit_intercept=intercept)
     fit = solve(sp.csr_array(X) if form == "sparse" else X)
     with tw.use_backend("array_api"):
         plain = solve(X)

@@ -19,13 +19,14 @@ def roundings(W, cnp.ndarray norms, cnp.ndarray y_norms, double floor_eps, doubl
     cdef cnp.ndarray rows = floats(W)
     cdef Py_ssize_t t, j, k = cnp.PyArray_SIZE(y_norms), p = cnp.PyArray_SIZE(norms)
     cdef const double* w = doubles(rows)
-    cdef const double* scale = doubles(norms)
     cdef double size, y_norm
-    sizes, floors = new_vector(k), new_vector(k)
+    sizes, floors, scratch = new_vector(k), new_vector(k), new_vector(p)
+    cdef double* magnitudes = doubles(scratch)
     for t in range(k):
-        size = y_norm = doubles(y_norms)[t]
         for j in range(p):
-            size += fabs(w[t * p + j]) * scale[j]
+            magnitudes[j] = fabs(w[t * p + j])
+        y_norm = doubles(y_norms)[t]
+        size = y_norm + dot(magnitudes, doubles(norms), p)
         doubles(sizes)[t] = size
         doubles(floors)[t] = floor_eps * DBL_EPSILON * min(size, max_size * y_norm)
     return sizes, floors
@@ -129,7 +130,7 @@ def of_nonnegative(
     is within `margin` such errors of entering. Given the `a` of a constraint, each row of C first
     loses the least multiple of it that leaves no entry above half its error.
     """
-    cdef Py_ssize_t t, j, count = len(W), p = len(norms), positive, ties
+    cdef Py_ssize_t t, j, count = len(W), p = len(norms), positive, negative, ties
     held, slacks, tied = new_mask(count), new_vector(count), new_mask(count)
     cdef unsigned char* is_held = flags(held)
     cdef unsigned char* is_tied = flags(tied)
@@ -142,7 +143,7 @@ def of_nonnegative(
     cdef double error, multiplier
     with nogil:
         for t in range(count):
-            positive = ties = 0
+            positive = negative = ties = 0
             error = noise * sqrt(square[t])
             if normal:
                 multiplier = -INFINITY
@@ -150,11 +151,12 @@ def of_nonnegative(
                     multiplier = max(multiplier, (c[j] - error * size[j] / 2) / normal[j])
                 axpy(-multiplier, normal, c, p)
             for j in range(p):
-                positive += not (c[j] <= error * size[j] or normal and c[j] == c[j])
+                positive += not ((c[j] <= error * size[j]) | ((normal != NULL) & (c[j] == c[j])))
+                negative += (w[j] != 0) & (c[j] < -error * size[j])
                 ties += (w[j] == 0) & (c[j] > -margin * error * size[j])
             # Correlations under the noise still cost something if large coefficients cancel.
             slack[t] = min(error * dot(w, size, p), share * square[t] / 2)
-            for j in range(p):
+            for j in range(p if negative else 0):
                 if w[j] != 0:
                     slack[t] += max(-c[j] - error * size[j], 0) * w[j]
             is_held[t] = positive == 0 and slack[t] < square[t] / 2

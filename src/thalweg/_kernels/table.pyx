@@ -213,7 +213,7 @@ cdef void task(void* argument, Py_ssize_t piece, int slot) noexcept nogil:
             axpy(1, out, sums, job.outputs)
 
 
-cdef Table tabulate(Filling* job, double entries, shift, double places):
+cdef Table tabulate(Filling* job, double entries, origins, double places):
     """Each attempt finds columns that vary, or else the width that the others need."""
     cdef Table table = Table()
     cdef Py_ssize_t width = 0, n = job.X.n
@@ -223,7 +223,7 @@ cdef Table tabulate(Filling* job, double entries, shift, double places):
         if np.count_nonzero(numeric) + width > min(places, MAX_PLACES):
             return None
         job.stride = stride
-        varying, widest = table.fill(job, numeric, width, entries / stride, shift)
+        varying, widest = table.fill(job, numeric, width, entries / stride, origins)
         if varying.any():
             numeric |= varying
         elif stride == every_block and widest <= width:
@@ -246,26 +246,26 @@ def of_sparse(rows, Py_ssize_t p, double places):
     return tabulate(&job, 3 * rows.indptr[job.X.n], 0.0, places) if p < 2**30 else None
 
 
-def of_dense(cnp.ndarray X, cnp.ndarray shift, double places):
-    """The same for X - shift."""
+def of_dense(cnp.ndarray X, cnp.ndarray shift, cnp.ndarray origins, double places):
+    """The same for the numeric columns of X - shift, and the dummies of X - origins."""
     cdef Filling job
-    job.dense = view(X, None, shift)
+    job.dense, job.origins = view(X, None, shift), doubles(origins)
     job.X.n, job.X.p = job.dense.n, job.dense.p
-    return tabulate(&job, X.size, shift, places)
+    return tabulate(&job, X.size, origins, places)
 
 
 cdef class Table:
     cdef Layout X
     cdef readonly cnp.ndarray columns  # the numeric ones
     cdef cnp.ndarray numbers, dummies
-    cdef cnp.ndarray values  # of each dummy, and 1 for the numeric columns
+    cdef readonly cnp.ndarray values  # of each dummy, and 1 for the numeric columns
 
     @property
     def width(self):
         """The places for dummies in each row."""
         return self.X.width
 
-    cdef tuple fill(self, Filling* job, numeric, Py_ssize_t width, double entries, shift):
+    cdef tuple fill(self, Filling* job, numeric, Py_ssize_t width, double entries, origins):
         """Copy one block in `stride`. Returns which other columns vary, and the width needed."""
         cdef Py_ssize_t p = job.X.p, blocks = ceil_div(job.X.n, BLOCK * job.stride)
         cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * entries)
@@ -290,7 +290,7 @@ cdef class Table:
             run(fill_task, job, ceil_div(blocks, TASK_BLOCKS), threads)
         either = np.bitwise_or.reduce(patterns[:, 0, :p])
         both = np.bitwise_and.reduce(patterns[:, 1, :p])
-        self.values = np.subtract(either.view(np.float64), shift, np.zeros(p), where=either == both)
+        self.values = np.subtract(either.view(float), origins, np.zeros(p), where=either == both)
         self.values[self.columns] = 1
         return (either & ~both != 0) & ~numeric, widths.max()
 

@@ -3,6 +3,7 @@
 cdef struct Filling:
     Layout X
     View dense  # its data is NULL for CSR
+    const double* origins  # of a dense matrix: the value at which each dummy is absent
     const void* data
     const void* indices
     const Py_ssize_t* indptr
@@ -29,13 +30,13 @@ cdef union Word:
 
 
 cdef inline uint64_t note(
-    double value, double shift, uint64_t* either, uint64_t* both
+    double value, double origin, uint64_t* either, uint64_t* both
 ) noexcept nogil:
-    """Add a value to its column's patterns and return all ones, unless the shift makes it zero.
+    """Add a value to its column's patterns and return all ones, unless it is the origin.
 
-    It is taken as it is stored, since a huge shift would round different values to one.
+    It is taken as it is stored, since a huge origin would round different values to one.
     """
-    cdef uint64_t present = -<uint64_t>(value - shift != 0)
+    cdef uint64_t present = -<uint64_t>(value - origin != 0)
     cdef Word word
     word.value = value
     either[0] |= word.bits & present
@@ -69,7 +70,7 @@ cdef void fill_dense(Filling* job, const real* data, Target* to) noexcept nogil:
     cdef uint64_t either[64]
     cdef uint64_t both[64]
     cdef uint64_t mark, any_bits, all_bits
-    cdef const double* shift = job.dense.shift
+    cdef const double* origins = job.origins
     cdef const real* x
     cdef Py_ssize_t i, j, count, n = to.n, left = 0
     cdef Py_ssize_t down = job.dense.stride if job.dense.by_rows else 1
@@ -85,13 +86,13 @@ cdef void fill_dense(Filling* job, const real* data, Target* to) noexcept nogil:
             for j in range(0, count, 8):
                 prefetch(x + j + (1 + AHEAD // down) * down)
             for j in range(count):
-                mark |= note(x[j], shift[left + j], either + j, both + j) & job.flags[left + j]
+                mark |= note(x[j], origins[left + j], either + j, both + j) & job.flags[left + j]
             marks[i] = mark
         for j in range(0 if job.dense.by_rows else count):
             x, mark = data + (left + j) * across, job.flags[left + j]
             any_bits, all_bits = either[j], both[j]
             for i in range(n if mark else 0):
-                marks[i] |= note(x[i], shift[left + j], &any_bits, &all_bits) & mark
+                marks[i] |= note(x[i], origins[left + j], &any_bits, &all_bits) & mark
             either[j], both[j] = any_bits, all_bits
         memcpy(to.either + left, either, count * sizeof(uint64_t))
         memcpy(to.both + left, both, count * sizeof(uint64_t))
@@ -104,7 +105,7 @@ cdef void fill_dense(Filling* job, const real* data, Target* to) noexcept nogil:
     for j in range(job.X.numeric):
         x = data + job.X.columns[j] * across
         for i in range(n):
-            to.numbers[j * BLOCK + i] = x[i * down] - shift[job.X.columns[j]]
+            to.numbers[j * BLOCK + i] = x[i * down] - job.dense.shift[job.X.columns[j]]
 
 
 cdef void fill_task(void* argument, Py_ssize_t task, int slot) noexcept nogil:

@@ -6,26 +6,79 @@ import numpy as np
 
 from ... import _kernels
 from ..._typing import Floats, Indices, Mask
+from ..space import HOST
 from .base import Matrix, Moments, weighted
-from .numpy_dense import NumpyMatrix
+from .numpy_dense import CENTRE_ROWS, NumpyMatrix
 
 # The copy takes three to five passes. To repay that, each of its places must stand for this many
 # bytes of X.
 BYTES_PER_PLACE = 32
 # Its Gram matrix passes through this many p x p arrays, which together may be as large as X.
 GRAM_COPIES = 4
+# The usual value of a standardised dummy is the smaller of its two. One that is over this many
+# times the other would add too much rounding to it.
+MAX_BASE = 3
 
 
 def tabulated(X: NumpyMatrix) -> Matrix:
     """X as a `TableMatrix` if that pays. Other matrices are told from their first rows."""
-    table = _kernels.table.of_dense(X.stored, X.shift, X.nbytes / X.shape[0] / BYTES_PER_PLACE)
+    places = X.nbytes / X.shape[0] / BYTES_PER_PLACE
+    table = _kernels.table.of_dense(X.stored, X.shift, X.shift, places)
+    if table is None and not X.shift.any():
+        return _with_bases(X, places)
     return X if table is None else TableMatrix(X, table)
 
 
-class TableMatrix(NumpyMatrix):
-    """Its shift makes each dummy zero on most rows. Any choice of columns shares the one copy."""
+def _with_bases(X: NumpyMatrix, places: float) -> Matrix:
+    """For dummies that are nowhere zero, because they have been standardised."""
+    sample = X.stored[:: X.shape[0] // CENTRE_ROWS | 1]
+    if np.count_nonzero((sample[1:] != sample[:-1]).all(axis=0)) > places:  # numeric columns
+        return X
+    bases = np.where(sample.all(axis=0), np.sort(sample, axis=0)[len(sample) // 2], X.shift)
+    table = _kernels.table.of_dense(X.stored, X.shift, bases, places) if bases.any() else None
+    if table is None:
+        return X
+    bases[table.columns] = 0
+    accurate = (np.abs(bases) / MAX_BASE <= np.abs(bases + table.values)).all()
+    return TableMatrix(X, RaisedTable(table, bases)) if accurate else X
 
-    def __init__(self, X: NumpyMatrix, table: "_kernels.table.Table") -> None:
+
+class RaisedTable:
+    """The products of a table T once `bases` is added to each of its rows."""
+
+    def __init__(self, table: "_kernels.table.Table", bases: Floats) -> None:
+        self._T, self._bases, self.columns, self.width = table, bases, table.columns, table.width
+
+    def gather(self, w: Floats) -> Floats:
+        z = self._T.gather(w)
+        return HOST.combine((1, z), constant=HOST.dot(self._bases, w), out=z)
+
+    def scatter(self, r: Floats) -> Floats:
+        return self._T.scatter(r) + HOST.sum(r) * self._bases
+
+    def normal(self, w: Floats, weights: Floats | None) -> Floats:
+        return self.scatter(weighted(self.gather(w), weights))
+
+    def row_squares(self, factors: Floats) -> Floats:
+        w = factors * self._bases
+        return self._T.row_squares(factors) + self._T.gather(2 * w) + HOST.dot(self._bases, w)
+
+    def moments(self, r: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+        (products, sums, squares), b = self._T.moments(r, weights), self._bases
+        raised = sums + b * (len(r) if weights is None else HOST.sum(weights))
+        return products + b * HOST.sum(r), raised, squares + b * (sums + raised)
+
+    def gram(self, y: Floats, weights: Floats | None) -> tuple[Floats, Floats, Floats]:
+        (products, sums, gram), b = self._T.gram(y, weights), self._bases
+        raised = sums + b * (len(y) if weights is None else HOST.sum(weights))
+        half = np.outer(b, (sums + raised) / 2)
+        return products + b * HOST.sum(weighted(y, weights)), raised, gram + (half + half.T)
+
+
+class TableMatrix(NumpyMatrix):
+    """Any choice of columns shares the one copy."""
+
+    def __init__(self, X: NumpyMatrix, table: "_kernels.table.Table | RaisedTable") -> None:
         super().__init__(X.stored, X.space, X._columns, X.shift)
         self._dense, self._table = X, table
         self._chosen: Any = slice(None) if X._columns is None else X._columns
@@ -49,7 +102,7 @@ class TableMatrix(NumpyMatrix):
 
     @property
     def dummies(self) -> Mask:
-        numeric = np.zeros(self.stored.shape[1], bool)
+        numeric = np.full(self.stored.shape[1], isinstance(self._table, RaisedTable))
         numeric[self._table.columns] = True
         return ~numeric[self._chosen]
 
