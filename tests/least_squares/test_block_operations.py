@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.support.spies import watch
 from thalweg import _kernels
 from thalweg._backends.dispatch import common_space
 from thalweg._backends.matrices import as_matrix
@@ -39,6 +40,38 @@ def check(matrix, X, k, rng):
 def test_compiled(level, rng, layout, n, p, k):
     X = rng.integers(-4, 5, (n, p)) / 4
     check(as_matrix("X", layout(X), HOST), X, min(k, 6) if sp.issparse(layout(X)) else k, rng)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("n", "p", "k"),
+    [(16, 16, 3), (17, 23, 32), (49, 1025, 7), (2051, 31, 4), (70_003, 17, 5), (19, 70_003, 6)],
+)
+def test_products_with_a_few_vectors(level, rng, monkeypatch, order, dtype, n, p, k):
+    """Lines end just past a vector, a span and a piece. The sums are exact in any order."""
+    X, shift = rng.integers(-4, 5, (n, p)) / 4, rng.integers(-4, 5, p) / 4
+    matrix, Z = as_matrix("X", X.astype(dtype, order), HOST).shifted(shift, None), X - shift
+    if order == "F":
+        columns = rng.permutation(p)[:-3]
+        matrix, Z = matrix.take(columns), Z[:, columns]
+    W, R = (1.0 * rng.integers(-4, 5, (k, size)) for size in Z.shape[::-1])
+    calls = watch(monkeypatch, _kernels.few_products, "product")
+    assert_array_equal(matrix.matmat(W), W @ Z.T)
+    assert_array_equal(matrix.rmatmat(R), R @ Z)
+    assert len(calls) == 2
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_small_sparse_gram_matrix_is_summed_in_pieces_of_the_rows(level, rng, layout, dtype):
+    X = rng.integers(-4, 5, (200_000, 11)) * (rng.random((200_000, 11)) < 0.4) / 4
+    matrix, weights = (
+        as_matrix("X", layout(X.astype(dtype)), HOST),
+        rng.integers(3, size=len(X)) / 2,
+    )
+    assert_array_equal(matrix.gram(None), X.T @ X)
+    assert_array_equal(matrix.gram(weights), X.T * weights @ X)
 
 
 @pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])

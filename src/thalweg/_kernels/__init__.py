@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from . import dual_sweep as dual_sweep
     from . import elimination as elimination
     from . import factor as factor
+    from . import few_products as few_products
     from . import gaps as gaps
     from . import gram as gram
     from . import huber as huber

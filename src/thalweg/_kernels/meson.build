@@ -66,6 +66,7 @@ kernels = [
   'dual_sweep',
   'elimination',
   'factor',
+  'few_products',
   'gaps',
   'gram',
   'huber',

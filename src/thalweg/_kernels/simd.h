@@ -4,6 +4,9 @@
 #define THALWEG_SIMD_H
 
 #include <string.h>
+#ifdef __AVX__
+#include <immintrin.h>
+#endif
 
 #if !defined(__GNUC__) && !defined(__clang__)
 #define LANES 1
@@ -30,10 +33,15 @@ static inline double total(vec v) { return v; }
 #else
 typedef double vec __attribute__((vector_size(8 * LANES)));
 
+/* As a loop over the lanes, this would look too long to GCC for the loops around it to unroll. */
 static inline vec widen(const float *x) {
-    vec v;
-    for (int i = 0; i < LANES; i++) v[i] = x[i];
-    return v;
+#if LANES == 8
+    return _mm512_cvtps_pd(_mm256_loadu_ps(x));
+#elif LANES == 4
+    return _mm256_cvtps_pd(_mm_loadu_ps(x));
+#else
+    return (vec){x[0], x[1]};
+#endif
 }
 
 static inline double total(vec v) {

@@ -64,9 +64,9 @@ cdef class Lines:
         with nogil:
             return run(task, job, pieces, self.threads)
 
-    cdef scattered(self, Job* job, Operation operation, Py_ssize_t rows):
+    cdef scattered(self, Job* job, Operation operation, Py_ssize_t rows, Py_ssize_t pieces=0):
         job.outputs = rows * job.length
-        cdef Py_ssize_t pieces = self.pieces(job.outputs)
+        pieces = pieces or self.pieces(job.outputs)
         out = np.empty((pieces, job.outputs + APART))
         job.out = doubles(out)
         self.start(job, operation, pieces)
@@ -128,6 +128,11 @@ cdef class Lines:
         """X[:, start:].T @ diag(weights) @ X, where the lines are X's rows."""
         cdef Job job = self.blank
         cdef Py_ssize_t i, j, size = job.length
+        cdef Py_ssize_t pieces = self.pieces(size * size // 4)  # each entry has several products
+        if start == 0 and pieces > 1:  # each piece of the rows sums its own
+            job.weights = doubles(weights)
+            half = self.scattered(&job, OUTER_PRODUCTS, size, pieces).reshape(size, size)
+            return half + half.T - np.diag(half.diagonal())
         out = np.zeros((size - start, size))
         bounds, per_entry = self.gram_tasks(start)
         cdef bint whole = per_entry < PRODUCTS_PER_SCAN / 2.0

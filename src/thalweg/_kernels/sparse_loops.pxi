@@ -10,6 +10,7 @@ cdef enum Operation:
     SCATTER_MOMENTS
     GRAM
     WHOLE_GRAM
+    OUTER_PRODUCTS
     COUNT_SELECTED
     COPY_SELECTED
     COUNT_TRANSPOSED
@@ -84,7 +85,7 @@ cdef inline void add_moments(double x, double r, double weight, double* out) noe
 
 
 cdef inline void add_outer(
-    const double* x, const int64_t* at, Py_ssize_t first, Py_ssize_t n, double weight,
+    const real* x, const index_t* at, Py_ssize_t first, Py_ssize_t n, double weight,
     double* out, Py_ssize_t stride,
 ) noexcept nogil:
     """Add the product of each entry from `first` on with itself and each earlier one to its row."""
@@ -181,6 +182,8 @@ cdef inline void visit(
                 scatter(x, at, n, job.vector[i], out)
         elif operation == NORMAL:
             scatter(x, at, n, weight_of(job, i) * gather(x, at, n, job.vector), out)
+        elif operation == OUTER_PRODUCTS:
+            add_outer(x, at, 0, n, weight_of(job, i), out, job.length)
         elif operation == GATHER_MOMENTS:
             sums[0] = sums[1] = sums[2] = 0
             for e in range(n):
@@ -239,6 +242,8 @@ cdef void typed_task(
         visit(SCATTER, job, data, indices, piece)
     elif job.operation == NORMAL:
         visit(NORMAL, job, data, indices, piece)
+    elif job.operation == OUTER_PRODUCTS:
+        visit(OUTER_PRODUCTS, job, data, indices, piece)
     else:
         visit(job.operation, job, data, indices, piece)
 

@@ -9,8 +9,9 @@ from ..._typing import Array, Floats, Indices
 from .array_api import ArrayApiMatrix
 from .base import Matrix, Moments, weighted
 
-# Fewer vectors than this take a pass each, which is quicker than one pass that packs X.
-MIN_PACKED = 3
+# Fewer vectors than the first take a pass each. Up to the second they share one, and more repay
+# packing X, as do rows or columns that are shorter than the third.
+MIN_SHARED, MAX_UNPACKED, SHORT_LINE = 3, 32, 16
 # The most columns for which a block of rows fits the cache and is still read in long runs.
 FUSED_COLUMNS = {"C": 2048, "F": 128}
 # With fewer columns, a Gram matrix waits for memory, so single precision gains little.
@@ -137,19 +138,28 @@ class NumpyMatrix(ArrayApiMatrix):
         return whole
 
     def matmat(self, W: Floats) -> Floats:
-        if len(W) < MIN_PACKED:
+        if len(W) < MIN_SHARED:
             return Matrix.matmat(self, W)
+        if self._needs_no_packing(len(W)):
+            return _kernels.few_products.product(self._X, self._columns, self.shift, W, False)
         return _kernels.products.matmat(self._X, self._columns, self.shift, W)
 
+    def _needs_no_packing(self, count: int) -> bool:
+        (n, p), by_rows = self.shape, not self._X.flags.f_contiguous
+        whole = p >= SHORT_LINE and self._columns is None if by_rows else n >= SHORT_LINE and p > 0
+        return whole and count <= MAX_UNPACKED
+
     def residuals(self, Y: Floats, W: Floats, offsets: Floats | None) -> Floats:
-        if len(W) < MIN_PACKED:
+        if len(W) < MIN_SHARED:
             return super().residuals(Y, W, offsets)
         Y, offsets = self.space.contiguous(Y), np.zeros(len(W)) if offsets is None else offsets
         return _kernels.products.matmat(self._X, self._columns, self.shift, -W, Y, offsets)
 
     def rmatmat(self, R: Floats) -> Floats:
-        if len(R) < MIN_PACKED:
+        if len(R) < MIN_SHARED:
             return Matrix.rmatmat(self, R)
+        if self._needs_no_packing(len(R)):
+            return _kernels.few_products.product(self._X, self._columns, self.shift, R, True)
         return _kernels.products.rmatmat(self._X, self._columns, self.shift, R)
 
     def r_factor(self, weights: Floats | None, mean: Floats | None) -> Floats:

@@ -17,6 +17,7 @@ from ..._backends.space import HOST
 from ..._model.design import Design
 from ..._typing import Array, Floats, Mask
 from .. import costs
+from ..working_set import SHORT_ROW
 
 
 class Hessian:
@@ -74,6 +75,8 @@ class Hessian:
         H, grams = np.zeros((ends[-1], ends[-1])), {}
         for pair in combinations(range(len(chosen)), 2):
             used = np.flatnonzero(chosen[pair[0], :-1] | chosen[pair[1], :-1])
+            if X.is_sparse and X.entries <= SHORT_ROW * X.shape[0] and 2 * len(used) > X.shape[1]:
+                used = np.arange(X.shape[1])  # a copy would take longer than the Gram matrix
             part = X if len(used) == X.shape[1] else X.take(used)
             weights = weighted(p[pair[0], :] * p[pair[1], :], self.softmax.weights)
             grams[pair] = np.append(used, -1), X.space.later(part.weighted_gram, weights)
