@@ -54,6 +54,22 @@ def test_operations(level, any_size, rng, n, levels, numeric, dtype, layout):
         check_operations(matrix.take(columns), X[:, columns], rng)
 
 
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dummies_too", [False, True])
+def test_a_shifted_table_leaves_the_first_as_it_was(
+    level, any_size, rng, dtype, order, dummies_too
+):
+    X = table(rng, 3000, [90, 30], 3).astype(dtype, order=order)
+    (matrix, _), X = copied(X), X.astype(float)
+    shift = rng.normal(size=len(X.T)) * (X.all(axis=0) | dummies_too)
+    shifted = matrix.shifted(shift, None)
+    assert dummies_too or isinstance(shifted, TableMatrix)
+    check_operations(shifted, X - shift, rng)
+    check_operations(shifted.shifted(shift, None), X - 2 * shift, rng)
+    check_operations(matrix, X, rng)
+
+
 def standardised(X):
     return (X - X.mean(axis=0)) / X.std(axis=0)
 

@@ -294,6 +294,19 @@ cdef class Table:
         self.values[self.columns] = 1
         return (either & ~both != 0) & ~numeric, widths.max()
 
+    def with_shift(self, cnp.ndarray X, cnp.ndarray shift):
+        """The same dummies, beside the numeric columns of X - shift."""
+        cdef Table table = Table()
+        cdef Filling job
+        table.X, table.columns, table.values = self.X, self.columns, self.values
+        table.dummies, table.numbers = self.dummies, np.empty_like(self.numbers)
+        table.X.numbers = doubles(table.numbers)
+        job.X, job.dense, job.stride = table.X, view(X, None, shift), 1
+        cdef int threads = threads_for(NANOSECONDS_PER_ENTRY * self.X.n * self.X.p)
+        with nogil:
+            run(numbers_task, &job, ceil_div(job.X.n, BLOCK), threads)
+        return table
+
     cdef cnp.ndarray apply(self, Operation operation, w, r, weights, Py_ssize_t outputs):
         """The sums of a pass that takes each dummy for 1; or without `outputs`, its rows."""
         cdef Py_ssize_t piece, work = self.X.numeric + self.X.width + 1, lines = 0, apart = 0

@@ -102,10 +102,28 @@ cdef void fill_dense(Filling* job, const real* data, Target* to) noexcept nogil:
                 append(to, i, left + lowest_bit(mark))
                 mark &= mark - 1
         left += 64
+
+
+cdef inline void copy_numbers(
+    const Filling* job, const real* data, Py_ssize_t top, double* out
+) noexcept nogil:
+    cdef Py_ssize_t i, j, column
+    cdef Py_ssize_t down = job.dense.stride if job.dense.by_rows else 1
+    cdef Py_ssize_t across = 1 if job.dense.by_rows else job.dense.stride
     for j in range(job.X.numeric):
-        x = data + job.X.columns[j] * across
-        for i in range(n):
-            to.numbers[j * BLOCK + i] = x[i * down] - job.dense.shift[job.X.columns[j]]
+        column = job.X.columns[j]
+        for i in range(min(BLOCK, job.X.n - top)):
+            out[j * BLOCK + i] = data[(top + i) * down + column * across] - job.dense.shift[column]
+
+
+cdef void numbers_task(void* argument, Py_ssize_t block, int slot) noexcept nogil:
+    """The numeric columns of a dense matrix."""
+    cdef Filling* job = <Filling*>argument
+    cdef double* out = job.X.numbers + block * BLOCK * job.X.numeric
+    if job.dense.single:
+        copy_numbers(job, <const float*>job.dense.data, block * job.stride * BLOCK, out)
+    else:
+        copy_numbers(job, <const double*>job.dense.data, block * job.stride * BLOCK, out)
 
 
 cdef void fill_task(void* argument, Py_ssize_t task, int slot) noexcept nogil:
@@ -135,6 +153,8 @@ cdef void fill_task(void* argument, Py_ssize_t task, int slot) noexcept nogil:
             fill_sparse(job, <const double*>job.data, <const int64_t*>job.indices, &to)
         else:
             fill_sparse(job, <const double*>job.data, <const int32_t*>job.indices, &to)
+        if job.dense.data:
+            numbers_task(job, index, slot)
         for i in range(to.n):
             widest = max(widest, to.counts[i])
     job.widths[slot] = max(job.widths[slot], widest)

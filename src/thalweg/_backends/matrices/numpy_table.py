@@ -21,19 +21,19 @@ MAX_BASE = 3
 
 
 def tabulated(X: NumpyMatrix) -> Matrix:
-    """X as a `TableMatrix` if that pays. Other matrices are told from their first rows."""
+    """X as a `TableMatrix` if that pays. Other matrices are told from a few rows."""
     places = X.nbytes / X.shape[0] / BYTES_PER_PLACE
-    table = _kernels.table.of_dense(X.stored, X.shift, X.shift, places)
-    if table is None and not X.shift.any():
-        return _with_bases(X, places)
-    return X if table is None else TableMatrix(X, table)
-
-
-def _with_bases(X: NumpyMatrix, places: float) -> Matrix:
-    """For dummies that are nowhere zero, because they have been standardised."""
     sample = X.stored[:: X.shape[0] // CENTRE_ROWS | 1]
-    if np.count_nonzero((sample[1:] != sample[:-1]).all(axis=0)) > places:  # numeric columns
+    numeric = ((sample > sample.min(axis=0)) & (sample < sample.max(axis=0))).any(axis=0)
+    if np.count_nonzero(numeric) > places:
         return X
+    if table := _kernels.table.of_dense(X.stored, X.shift, X.shift, places):
+        return TableMatrix(X, table)
+    return X if X.shift.any() else _with_bases(X, sample, places)
+
+
+def _with_bases(X: NumpyMatrix, sample: Floats, places: float) -> Matrix:
+    """For dummies that are nowhere zero, because they have been standardised."""
     bases = np.where(sample.all(axis=0), np.sort(sample, axis=0)[len(sample) // 2], X.shift)
     table = _kernels.table.of_dense(X.stored, X.shift, bases, places) if bases.any() else None
     if table is None:
@@ -113,7 +113,10 @@ class TableMatrix(NumpyMatrix):
         return self._dense.take_rows(rows).compacted()
 
     def shifted(self, shift: Floats, weights: Floats | None) -> Any:
-        return self._dense.shifted(shift, weights).compacted()
+        X, table = self._dense.shifted(shift, weights), self._table
+        if self._columns is not None or isinstance(table, RaisedTable) or shift[self.dummies].any():
+            return X.compacted()
+        return TableMatrix(X, table.with_shift(X.stored, X.shift))
 
     def scaled(self, factors: Floats) -> Any:
         return self._dense.scaled(factors)
