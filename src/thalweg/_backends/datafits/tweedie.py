@@ -25,9 +25,13 @@ class Tweedie(SmoothDatafit):
     def of(cls, y: Array, weights: Array | None, space: Space, power: float) -> Self:
         xp, b = space.xp, 2 - power
         y = y if weights is None else xp.where(weights > 0, y, 0.0)
-        exponent = math.frexp(float(xp.max(y)) ** b)[1] - 1
-        size = xp.where(y > 0, y if b == 1 else y**b, 0.0) * 2.0**-exponent
-        saturated = xp.where(size > 0, xp.log(y), exponent * math.log(2) / (b or 1))
+        exponent = math.frexp((largest := float(xp.max(y))) ** b)[1] - 1
+        # Products with masks stand for `where`, and no logarithm of 0 is taken. Both are slow.
+        positive = xp.astype(y > 0, xp.float64)
+        size = (y if b == 1 else (y + (1 - positive)) ** b * positive) * 2.0**-exponent
+        zero = xp.astype(size == 0, xp.float64)
+        at_zero = exponent * math.log(2) / b if b else math.log(largest)
+        saturated = space.combine((1, xp.log(y + zero)), (at_zero, zero))
         return cls(size, weights, space, saturated, power, 2.0**exponent)
 
     def terms(self, z: Array) -> tuple[Array, Array, Array]:
@@ -62,9 +66,9 @@ class Tweedie(SmoothDatafit):
         xp = self.space.xp
         if offset is None:  # the logarithm of the mean of y
             count = self.y.shape[0] if self.weights is None else self.space.sum(self.weights)
-            return self._log_total(xp.where(self.y > 0, self.saturated, -math.inf)) - math.log(
-                count
-            )
+            largest = xp.max(self.saturated)
+            shares = xp.exp(self.saturated - largest) * xp.astype(self.y > 0, xp.float64)
+            return float(largest) + math.log(self.total(shares)) - math.log(count)
         a, b, delta = 1 - self.power, 2 - self.power, offset - self.saturated
         log_size = xp.log(xp.where(self.y > 0, self.y, 1.0))
         log_Q = xp.where(self.y > 0, log_size + a * delta, -math.inf)
