@@ -12,6 +12,8 @@ from sklearn.linear_model import ElasticNet, TweedieRegressor
 
 import thalweg as tw
 from tests.support.glm_checks import FAMILIES, POWER, Judge, problem
+from tests.support.spies import watch
+from thalweg._backends.matrices.numpy_dense import NumpyMatrix
 
 EVERY_FAMILY = pytest.mark.parametrize("family", FAMILIES)
 LOG_LINKS = pytest.mark.parametrize("family", FAMILIES[2:])
@@ -293,13 +295,16 @@ def test_a_tall_fit_starts_on_a_sample_that_may_mislead_it(rng, family, lam):
 
 @pytest.mark.parametrize("lam", [1e-12, 1.0])
 @pytest.mark.parametrize("apart", [1.0, 1e-2, 1e-5])
-def test_a_hessian_in_single_precision_costs_no_accuracy(rng, apart, lam):
-    X = rng.normal(size=(20_000, 1)) + apart * rng.normal(size=(20_000, 80))
+@pytest.mark.parametrize(("n", "p"), [(20_000, 80), (1500, 400)], ids=["sampled", "all rows"])
+def test_a_hessian_in_single_precision_costs_no_accuracy(rng, monkeypatch, n, p, apart, lam):
+    X = rng.normal(size=(n, 1)) + apart * rng.normal(size=(n, p))
     y = rng.poisson(np.exp((X[:, 0] + (X[:, 1] - X[:, 2]) / apart) / 4))
+    rough = watch(monkeypatch, NumpyMatrix, "rough_gram")
     fit = tw.glm(X, y, lam, family="poisson", max_iter=25)
     mean = np.exp(X @ fit.coef)
     gradient = X.T @ (y - mean) - lam * fit.coef
-    decrement = gradient @ np.linalg.solve(X.T * mean @ X + lam * np.eye(80), gradient)
+    decrement = gradient @ np.linalg.solve(X.T * mean @ X + lam * np.eye(p), gradient)
+    assert rough
     assert fit.converged
     assert decrement / 2 <= 1e-8 * fit.objective
 

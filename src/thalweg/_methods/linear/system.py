@@ -59,9 +59,13 @@ class LinearSystem:
         """Z under new weights. The same pass forms the Gram matrix, if it is going to be used."""
         X, self.gram = self.design.matrix, None
         s = X.space.xp.ones_like(X.row_numbers()) if weights is None else weights
-        with_gram = not (X.is_sparse or self._wide) and self._dense_passes() < self._budget()
-        self.design, self.gram = self.design.reweighted(s, with_gram)
+        self.design, self.gram = self.design.reweighted(s, self.wants_gram())
         return self.design
+
+    def wants_gram(self, saving: float = 0.0) -> bool:
+        """Whether a dense Gram matrix is sure to be the choice, if it cost so many passes less."""
+        tall_and_dense = not (self.design.matrix.is_sparse or self._wide)
+        return tall_and_dense and self._dense_passes() - saving < self._budget()
 
     def refactor(self, diagonal: Floats | float) -> Factor:
         """For the present weights."""

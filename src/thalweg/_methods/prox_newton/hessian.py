@@ -8,6 +8,7 @@ A model is dear, so it serves for as long as it can:
 
 - An `exact` model is formed from all rows at the present point.
 - A `sampled` one comes from a sample of the rows, which is as good while the fit is far off.
+- Under a ridge, a model from products in float32 is quicker and nearly exact.
 - Otherwise it is stale. A row's curvature changes by at most exp(|change in z|), so a model is kept
   until z has moved some distance, or until its slower steps have cost as much as a new one.
 
@@ -141,6 +142,8 @@ class Hessian:
         """Make the next model a new one, from more rows."""
         if self.sampled:
             self._sample.grow()
+        else:
+            self._rough = False
         self._sample.forget_leverage()
         self.invalidate()
 
@@ -204,8 +207,11 @@ class Hessian:
         self._qr_was_last = self._by_qr and not polish
         if self._qr_was_last:
             self.factor = self.qr = PivotedFactor(block.reweighted(weights, False)[0], diagonal)
+        elif rough := self._rough_factor(system, weights, diagonal):
+            self.factor, self.exact = rough, False
         elif self.sampled:
-            self.factor = self._sampled_factor(system, weights, diagonal)
+            system.design, system.gram = block.reweighted(weights, True)
+            self.factor = system.refactor(diagonal)
         else:
             self.factor = system.factor(weights, diagonal)
         self.model = self.factor.design
@@ -215,18 +221,19 @@ class Hessian:
             X = block.matrix
             self._reuse_budget = share * X.gram_passes + host_passes(X, X.shape[1] ** 3 / 6)
 
-    def _sampled_factor(self, system: LinearSystem, weights: Array, l2: Floats) -> Factor:
+    def _rough_factor(self, system: LinearSystem, weights: Array, l2: Floats) -> Factor | None:
         """Under a ridge the step need not be exact, so single precision serves if it is stable."""
-        block = self._set.block
-        if self._rough and HOST.all(l2 > 0) and (moments := block.matrix.rough_gram(weights)):
-            total = block.matrix.space.sum(weights)
-            system.design, system.gram = block.measured(weights, total, moments)
-            factor = system.refactor(l2)
-            if factor.pivots is None or factor.pivots.min() > ROUGH_PIVOT:
-                return factor
-            self._rough = False
-        system.design, system.gram = block.reweighted(weights, True)
-        return system.refactor(l2)
+        X, system.gram = self._set.block.matrix, None
+        saving = X.gram_passes - X.rough_gram_passes
+        pays = self.sampled or (saving > STEP_PASSES and system.wants_gram(saving))
+        if not (pays and self._rough and HOST.all(l2 > 0) and (moments := X.rough_gram(weights))):
+            return None
+        system.design, system.gram = self._set.block.measured(
+            weights, X.space.sum(weights), moments
+        )
+        factor = system.refactor(l2)
+        self._rough = factor.pivots is None or factor.pivots.min() > ROUGH_PIVOT
+        return factor if self._rough else None
 
     def _reweight_set(self, weights: Array, l2: Floats | None, with_gram: bool) -> None:
         self._system = None
