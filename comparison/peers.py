@@ -155,7 +155,9 @@ PEERS: dict[str, list[Entrant]] = {
         _liblinear("LIBLINEAR", 6),
         *PATH_SOLVERS,
         Entrant("skglm", adapters.skglm_logistic, compiles=True),
-        Entrant("celer", partial(adapters.logistic, "celer", max_iter=MAX_WORKING_SETS)),
+        Entrant(
+            "celer", partial(adapters.logistic, "celer", max_iter=MAX_WORKING_SETS), _no_intercept
+        ),
         GLUM,
     ],
     "glm": [

@@ -35,7 +35,7 @@ class Session:
         signal.signal(signal.SIGTERM, lambda number, _: (self.close(), os._exit(number)))
         self.run(f"suppressMessages(library({package})); options(warn = -1); set.seed(1)")
 
-    def run(self, code: str) -> None:
+    def run(self, code: str, failure: type[Exception] = RuntimeError) -> None:
         print(
             code,
             'cat("\\ndone\\n"); flush(stdout())',
@@ -44,7 +44,7 @@ class Session:
             flush=True,
         )
         if "done\n" not in iter(self.process.stdout.readline, ""):
-            raise RuntimeError(f"R failed in: {code}")
+            raise failure(f"R failed in: {code}")
 
     def assign(self, **vectors: Any) -> None:
         for name, vector in vectors.items():
@@ -53,10 +53,11 @@ class Session:
 
     def time(self, call: str, numbers: str) -> Timed:
         """The seconds that `fit <- call` takes, and then the value of `numbers`."""
-        self.run(f"""{{
+        code = f"""{{
             began <- Sys.time(); fit <- {call}; ended <- Sys.time()
             writeBin(c(as.numeric(ended) - as.numeric(began), as.numeric({numbers})), "answer")
-        }}""")
+        }}"""
+        self.run(code, failure=ChildProcessError)
         answer = np.fromfile(Path(self.folder.name, "answer"))
         return Timed(answer[1:], float(answer[0]))
 

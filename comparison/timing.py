@@ -46,7 +46,7 @@ class Workers(ExitStack):
     def run(
         self, job: Callable[..., Any], entrant: Entrant, work: Workload, patient: bool = False
     ) -> Any:
-        """`job(entrant, work)` in the library's process, or None if it is late."""
+        """`job(entrant, work)` in the library's process, or None if it is late or R gives up."""
         if entrant.library not in self.pools:
             pool = self.enter_context(multiprocessing.get_context("spawn").Pool(1))
             pool.apply(int)  # waits for the start, which is not the library's time
@@ -56,7 +56,7 @@ class Workers(ExitStack):
         pending = self.pools[entrant.library].apply_async(_in_worker, arguments)
         try:
             return pending.get(self.patience + EXTRA_SECONDS * (patient or entrant.compiles))
-        except multiprocessing.TimeoutError:
+        except (multiprocessing.TimeoutError, ChildProcessError):
             self.pools.pop(entrant.library).terminate()
             return None
 

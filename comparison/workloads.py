@@ -59,7 +59,7 @@ def _patches() -> Any:
     return extract_patches_2d(grey, (4, 4), max_patches=10_000, random_state=0).reshape(-1, 16).T
 
 
-def _drawn(family: str, X: Any, signal: Any, lam: float = 1.0, **fields: Any) -> Workload:
+def from_family(family: str, X: Any, signal: Any, lam: float = 1.0, **fields: Any) -> Workload:
     """A workload whose y is drawn from the family, with a log-mean that follows the signal."""
     rng = np.random.default_rng(1)
     mean = np.exp(scale(signal) / 2)
@@ -71,7 +71,7 @@ def _drawn(family: str, X: Any, signal: Any, lam: float = 1.0, **fields: Any) ->
     return Workload(X, y, lam, intercept=True, family=family, **fields)
 
 
-def _two_classes(X: Any, y: Any, lam: float = 1.0, **fields: Any) -> Workload:
+def two_classes(X: Any, y: Any, lam: float = 1.0, **fields: Any) -> Workload:
     labels = np.where(y > y.mean(), 1, -1).astype(X.dtype)
     return Workload(X, labels, lam, family="binomial", **fields)
 
@@ -81,7 +81,7 @@ def _many_classes(n: int, p: int, classes: int) -> Workload:
     return Workload(X, scores.argmax(axis=1), 1.0, intercept=True, family="multinomial")
 
 
-def _l1(share: Any, work: Workload, l1_ratio: float = 1.0, problem: str = "glm") -> Workload:
+def with_l1(share: Any, work: Workload, l1_ratio: float = 1.0, problem: str = "glm") -> Workload:
     """The workload with an L1 term, and with this share of lam_max as its lam."""
     work = replace(work, l1_ratio=l1_ratio)
     top = tw.lam_max(getattr(tw, problem), work.X, work.y, **options_of(problem, work))
@@ -110,43 +110,43 @@ WORKLOADS: dict[str, dict[str, Callable[[], Workload]]] = {
         "2,000 spectra": lambda: Workload(*spectra(200, 30, 2000)),
     },
     "lasso": {
-        "diabetes": lambda: _l1(1e-3, _centred(*_diabetes())),
-        "wide": lambda: _l1(2e-2, Workload(*correlated(300, 10_000))),
-        "sparse text": lambda: _l1(2e-2, Workload(*_text())),
-        "one-hot": lambda: _l1(1e-2, _centred(*_one_hot(100_000, 10, 100, 1000, 10_000))),
+        "diabetes": lambda: with_l1(1e-3, _centred(*_diabetes())),
+        "wide": lambda: with_l1(2e-2, Workload(*correlated(300, 10_000))),
+        "sparse text": lambda: with_l1(2e-2, Workload(*_text())),
+        "one-hot": lambda: with_l1(1e-2, _centred(*_one_hot(100_000, 10, 100, 1000, 10_000))),
     },
     "elastic_net": {
-        "tall": lambda: _l1(1e-2, _centred(*correlated(100_000, 50)), 0.5),
+        "tall": lambda: with_l1(1e-2, _centred(*correlated(100_000, 50)), 0.5),
     },
     "lasso_path": {
-        "wide": lambda: _l1(PATH, Workload(*correlated(150, 4000))),
+        "wide": lambda: with_l1(PATH, Workload(*correlated(150, 4000))),
     },
     "glm_path": {
-        "elastic net, tall": lambda: _l1(PATH, Workload(*correlated(5000, 300)), 0.5),
-        "logistic elastic net, wide": lambda: _l1(
-            PATH, _two_classes(*correlated(150, 4000), intercept=True), 0.5
+        "elastic net, tall": lambda: with_l1(PATH, Workload(*correlated(5000, 300)), 0.5),
+        "logistic elastic net, wide": lambda: with_l1(
+            PATH, two_classes(*correlated(150, 4000), intercept=True), 0.5
         ),
     },
     "logistic_l2": {
-        "breast cancer": lambda: _two_classes(
+        "breast cancer": lambda: two_classes(
             *datasets.load_breast_cancer(return_X_y=True), intercept=True
         ),
-        "narrow": lambda: _two_classes(*correlated(300_000, 8), intercept=True),
-        "float32": lambda: _two_classes(*_single(*correlated(15_000, 300)), intercept=True),
-        "sparse text": lambda: _two_classes(*_text(), 0.1),
+        "narrow": lambda: two_classes(*correlated(300_000, 8), intercept=True),
+        "float32": lambda: two_classes(*_single(*correlated(15_000, 300)), intercept=True),
+        "sparse text": lambda: two_classes(*_text(), 0.1),
     },
     "logistic_l1": {
-        "digits": lambda: _l1(1e-2, _two_classes(*_digits())),
-        "wide": lambda: _l1(5e-2, _two_classes(*correlated(300, 10_000))),
-        "one-hot": lambda: _l1(1e-2, _two_classes(*_one_hot(100_000, 10, 100, 1000, 10_000))),
+        "digits": lambda: with_l1(1e-2, two_classes(*_digits())),
+        "wide": lambda: with_l1(5e-2, two_classes(*correlated(300, 10_000))),
+        "one-hot": lambda: with_l1(1e-2, two_classes(*_one_hot(100_000, 10, 100, 1000, 10_000))),
     },
     "glm": {
         "multinomial, 5 classes": lambda: _many_classes(20_000, 50, 5),
-        "multinomial L1": lambda: _l1(5e-2, _many_classes(2000, 200, 4)),
-        "Poisson, one-hot": lambda: _drawn("poisson", *_one_hot(50_000, 10, 30, 300)),
-        "Poisson L1, wide": lambda: _l1(0.1, _drawn("poisson", *correlated(500, 5000))),
-        "gamma, narrow": lambda: _drawn("gamma", *correlated(200_000, 10)),
-        "Tweedie, tall": lambda: _drawn("tweedie", *correlated(50_000, 50), power=1.5),
+        "multinomial L1": lambda: with_l1(5e-2, _many_classes(2000, 200, 4)),
+        "Poisson, one-hot": lambda: from_family("poisson", *_one_hot(50_000, 10, 30, 300)),
+        "Poisson L1, wide": lambda: with_l1(0.1, from_family("poisson", *correlated(500, 5000))),
+        "gamma, narrow": lambda: from_family("gamma", *correlated(200_000, 10)),
+        "Tweedie, tall": lambda: from_family("tweedie", *correlated(50_000, 50), power=1.5),
     },
     "huber_l2": {
         "tall": lambda: _centred(*with_outliers(*correlated(40_000, 100)), 1.0),
@@ -156,7 +156,7 @@ WORKLOADS: dict[str, dict[str, Callable[[], Workload]]] = {
         "diabetes": lambda: _centred(*_diabetes(), quantile=0.9),
         "narrow": lambda: _centred(*with_outliers(*correlated(200_000, 5))),
         "one-hot": lambda: _centred(*with_outliers(*_one_hot(20_000, 10, 30, 500))),
-        "penalised": lambda: _l1(
+        "penalised": lambda: with_l1(
             0.1, _centred(*with_outliers(*correlated(2000, 300))), problem="quantile_l1"
         ),
     },
