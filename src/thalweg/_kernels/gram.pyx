@@ -214,19 +214,19 @@ cdef inline void add_short_rows(
 
 cdef void add_short_band(Job* job, const real* X, Py_ssize_t top, double* out) noexcept nogil:
     cdef Py_ssize_t p = job.bands.X.p
-    if p == 2 <= LANES:
+    if LANES >= 2 and p == 2:
         add_short_rows(job, X, top, 2, out)
-    elif p == 3 <= LANES:
+    elif LANES >= 3 and p == 3:
         add_short_rows(job, X, top, 3, out)
-    elif p == 4 <= LANES:
+    elif LANES >= 4 and p == 4:
         add_short_rows(job, X, top, 4, out)
-    elif p == 5 <= LANES:
+    elif LANES >= 5 and p == 5:
         add_short_rows(job, X, top, 5, out)
-    elif p == 6 <= LANES:
+    elif LANES >= 6 and p == 6:
         add_short_rows(job, X, top, 6, out)
-    elif p == 7 <= LANES:
+    elif LANES >= 7 and p == 7:
         add_short_rows(job, X, top, 7, out)
-    elif p == 8 <= LANES:
+    elif LANES >= 8 and p == 8:
         add_short_rows(job, X, top, 8, out)
 
 
