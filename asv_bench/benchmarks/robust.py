@@ -98,11 +98,29 @@ def rare_levels(n):
     return X, (X @ rng.normal(size=150) + rng.standard_t(3, n)) * rng.lognormal(size=n)
 
 
+def ratings(n):
+    """Dense dummies of four factors, and a y in whole numbers that they explain well."""
+    rng = np.random.default_rng(0)
+    X = np.hstack(np.eye(35)[(35 * rng.random((4, n)) ** 2).astype(int), 1:])
+    signal = X @ (rng.normal(size=X.shape[1]) * (rng.random(X.shape[1]) < 0.25))
+    return X, np.round(3 * signal / signal.std() + rng.normal(size=n))
+
+
+def nearly_exact(n, noise, outliers=0.1):
+    """A fit of 60 numbers, apart from a share of the rows."""
+    rng, X = np.random.default_rng(1), correlated(n, 60)[0]
+    errors = np.where(rng.random(n) < outliers, 3, noise) * rng.normal(size=n)
+    return X, X @ np.linspace(-0.2, 0.2, 60) + errors
+
+
 CLIFFS = {
     "huber, 5,000 levels": (tw.huber_l2, partial(fixed_effects, 5000), 1e-4),
     "median, 2,000 levels": (tw.quantile_l1, partial(fixed_effects, 2000), 0.0),
     "penalised median, 5,000 levels": (tw.quantile_l1, partial(fixed_effects, 5000), 2e-5),
     "median, 60% zeros": (tw.quantile_l1, partial(mostly_zero, 50_000), 0.0),
+    "median of ratings": (tw.quantile_l1, partial(ratings, 100_000), 0.0),
+    "median, exact but for outliers": (tw.quantile_l1, partial(nearly_exact, 40_000, 0), 0.0),
+    "median, faint noise": (tw.quantile_l1, partial(nearly_exact, 40_000, 1e-4), 0.0),
     "0.99 quantile": (partial(tw.quantile_l1, quantile=0.99), partial(rare_levels, 12_000), 0.0),
 }
 

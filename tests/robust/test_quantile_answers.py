@@ -7,8 +7,9 @@ import pytest
 import scipy.sparse as sp
 
 import thalweg as tw
-from asv_bench.benchmarks.robust import mostly_zero
+from asv_bench.benchmarks.robust import mostly_zero, nearly_exact, ratings
 from tests.support.robust_checks import QuantileJudge, categories, fixed_effects, problem
+from thalweg import _kernels
 from thalweg._methods.costs import assuming
 from thalweg._methods.huber import hessian
 
@@ -293,6 +294,43 @@ def test_many_dummies_end_at_a_vertex_without_a_tableau(rng, second, lam, ties):
 def test_median_of_a_target_that_is_mostly_zero(n):
     fit = solved(*mostly_zero(n), 0.0, fit_intercept=True)
     assert fit.method.startswith("smoothing")
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("lam", [0.0, 1e-5])
+def test_many_ties_among_dummies_end_at_a_vertex_without_a_tableau(form, lam):
+    X, y = ratings(12_000)
+    fit = solved(form(X), y, lam, fit_intercept=True)
+    assert "simplex" not in fit.method
+    assert fit.gap < 1e-12 * fit.objective
+    A = np.c_[X[:, fit.coef != 0], np.ones(len(y))][np.abs(y - fit.predict(X)) < 1e-10]
+    assert np.linalg.matrix_rank(A) == A.shape[1]
+
+
+@pytest.mark.parametrize("outliers", [0, 0.1])
+@pytest.mark.parametrize(("lam", "quantile"), [(0.0, 0.5), (1e-3, 0.7)])
+def test_an_exact_majority_is_fitted_without_a_tableau(backend, rng, outliers, lam, quantile):
+    X, y = nearly_exact(5000, 0, outliers)
+    X, weights = np.c_[X, rng.random(5000)], rng.integers(3, size=5000)
+    options = {"quantile": quantile, "fit_intercept": True}
+    arrays = backend.array(X), backend.array(y + 7)
+    fit = tw.quantile_l1(*arrays, lam, sample_weight=backend.array(weights), **options)
+    QuantileJudge(X, y + 7, lam, sample_weight=weights, **options).check(fit, backend.numpy)
+    coef = backend.numpy(fit.coef)
+    np.testing.assert_allclose(coef, np.r_[np.linspace(-0.2, 0.2, 60), 0], atol=1e-12)
+    assert coef[-1] == 0 or not lam
+    assert fit.method.startswith("smoothing and projection")
+
+
+@pytest.mark.parametrize("outliers", [0, 0.1])
+@pytest.mark.parametrize("noise", [1e-3, 1e-5])
+def test_faint_noise_is_not_taken_for_ties(monkeypatch, noise, outliers):
+    rows, solve = [], _kernels.simplex.solve
+    monkeypatch.setattr(
+        _kernels.simplex, "solve", lambda A, *rest: rows.append(A.shape[1]) or solve(A, *rest)
+    )
+    solved(*nearly_exact(20_000, noise, outliers), 0.0, quantile=0.7, fit_intercept=True)
+    assert max(rows) < 2000
 
 
 def test_far_tail_of_rare_categories_needs_no_interior_point():

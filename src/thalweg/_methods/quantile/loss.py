@@ -29,6 +29,9 @@ MIN_BAND = 300
 # Ties hold a fit only in numbers. On zero-inflated targets a band needs this many for each
 # coefficient, and may be this many times as large as usual for that.
 TIED_ROWS, TIED_GROWTH = 100, 25
+# The interior point is priced at so many steps for a median, and so many entries for a row in each.
+# That is high, because some ties need few pivots.
+INTERIOR_STEPS, ROW_ENTRIES = 50, 15
 # A band of over this share of the rows saves less than its choice costs.
 WHOLE = 2 / 3
 # No row is smoothed over more than this many times the width of a row of average leverage.
@@ -174,6 +177,16 @@ class QuantileLoss(SmoothedLoss):
         """Whether a dense tableau pays. For many sparse columns, the interior point costs less."""
         most = costs.current().simplex_columns
         return not self.design.matrix.is_sparse or self.support_size(l1) <= most
+
+    def pivots_are_dear(self, rows: int, columns: int) -> bool:
+        """Whether the simplex method would take longer on these than the interior point on all.
+
+        Ties need a large band and many pivots, but they do not slow the interior point.
+        """
+        X = self.design.matrix
+        step = X.gram_passes * (X.entries + X.overhead) / X.speed + ROW_ENTRIES * self.count
+        steps = INTERIOR_STEPS / math.sqrt(1 - 4 * self.tilt**2)  # a tail takes more
+        return self.tied and rows * columns**2 > steps * step
 
     def working_set(self, l1: Floats, entering: int) -> Indices:
         """The support, and so many other columns whose correlations are nearest to their l1."""

@@ -30,6 +30,8 @@ SETTLED, SETTLED_TIES = 0.25, 0.01
 LARGE, SETTLED_LARGE = 150, 0.1
 # The inliers usually fall in proportion to σ. Ties fall more slowly than this power of it.
 TIES_POWER = 0.12
+# To tell a majority of ties from small noise, σ falls by this much more, and then comes back.
+PROBE_FALL = 1e4
 # The band is this many times the last inliers, which leaves room for the fit to move.
 BAND_PER_INLIER = 2.5
 
@@ -47,7 +49,11 @@ def approach(loss: QuantileLoss, l1: Floats, least: float = 0) -> bool:
         moved = _newton_step(loss, l1)
         inliers, support = loss.inliers(), int(np.count_nonzero(loss.coef))
         goal = max(loss.band_size(support) / BAND_PER_INLIER, least)
-        loss.tied |= _are_ties(loss, inliers, history)
+        if not loss.tied and _are_ties(loss, inliers, history):
+            loss.tied = True
+            if 2 * inliers >= loss.count:  # so small a σ would slow the rows that are not tied
+                loss.scale, loss.predicted_dual = loss.scale * PROBE_FALL, None
+                continue
         history.append((loss.scale, inliers))
         if inliers <= MIN_FALL * goal:
             if moved <= (SETTLED_LARGE if support > LARGE else SETTLED):
@@ -61,11 +67,13 @@ def approach(loss: QuantileLoss, l1: Floats, least: float = 0) -> bool:
 
 
 def _are_ties(loss: QuantileLoss, inliers: int, history: list[tuple[float, int]]) -> bool:
-    """Whether the inliers have outlasted a long fall from some earlier σ and count."""
-    # While σ is far too large all rows are inliers, so a majority must outlast a longer one.
-    long = MAX_FALL / 2 if 2 * inliers < loss.count else MAX_FALL**3
-    falls = ((scale / loss.scale, before) for scale, before in history)
-    return any(fall > long and inliers > before / fall**TIES_POWER for fall, before in falls)
+    """Whether the inliers have outlasted the latest long fall of σ."""
+    # While σ is far above the noise most rows are inliers, so a majority must outlast a longer one.
+    long = MAX_FALL / 2 if 2 * inliers < loss.count else MAX_FALL**3 * PROBE_FALL
+    for scale, before in reversed(history):
+        if (fall := scale / loss.scale) > long:
+            return inliers > before / fall**TIES_POWER
+    return False
 
 
 def _newton_step(loss: QuantileLoss, l1: Floats) -> float:

@@ -2,7 +2,7 @@
 
 It minimises sum(s * max(q r, (q - 1) r)) + sum(l1 * abs(w)). Rows on the wrong side of a vertex and
 columns that violate abs(X'u) <= l1 join the next round. Where the simplex method is a poor choice,
-for many sparse columns or after the fit has left its band, the interior-point method solves it.
+for many sparse columns, many ties, or a fit that has left its band, the interior point solves it.
 """
 
 from collections.abc import Generator, Iterator
@@ -18,6 +18,7 @@ from .band import Band
 from .interior import solve_by_interior_point
 from .loss import MIN_ENTERING, QuantileLoss, require_room
 from .start import Start
+from .ties import fit_the_ties
 
 # The objective stands still if it falls by less than this share, which a wide basis can round off.
 STILL = 1e-10
@@ -60,8 +61,15 @@ class QuantileSolver:
         if not loss.y_size:  # zero fits every row
             yield bounds.certificate(bounds.best)
             return
+        if near and loss.tied:
+            scale = loss.scale
+            if fit_the_ties(loss, bounds):
+                self.method = "smoothing and projection"
+                yield bounds.certificate(bounds.best)
+                return
+            self._go_back(scale)
         for growth in (1, GROWTH, GROWTH**2) if near else ():
-            if (yield from self._simplex(l1, growth)):
+            if (yield from self._simplex(l1, growth, may_give_way=True)):
                 return
 
         self.method = "interior point"
@@ -87,7 +95,9 @@ class QuantileSolver:
         self._start.for_all_rows()
         return simplex
 
-    def _simplex(self, l1: Floats, growth: int) -> Generator[Certificate, None, bool]:
+    def _simplex(
+        self, l1: Floats, growth: int, may_give_way: bool = False
+    ) -> Generator[Certificate, None, bool]:
         """Returns whether the band held the fit. If not, it goes back to the best point."""
         loss, band, bounds = self.loss, self.band, self.bounds
         idle, at_vertex, scale = 0, False, loss.scale
@@ -97,6 +107,9 @@ class QuantileSolver:
             rows = band.choose(rows, growth * loss.band_size(support))
             columns = loss.working_set(l1, self._entering(max(support, len(kept)), rows) << idle)
             columns = np.union1d(kept, columns) if len(kept) else columns
+            if may_give_way and loss.pivots_are_dear(len(rows), len(columns)):
+                self._go_back(scale)
+                return False
             band.solve(rows, columns, l1, idle, again=len(kept) > 0)
             vertex, wrong, review = bounds.present(), band.wrong_side(rows), loss.offer_dual(bounds)
             fall = best.objective - vertex.objective
@@ -125,13 +138,17 @@ class QuantileSolver:
             if done:
                 break
             if escaped:
-                band.forget_basis()
-                loss.move_to(bounds.best.coef, bounds.best.intercept)
-                loss.scale = scale
-                loss.differentiate()
+                self._go_back(scale)
                 return False
             rows = np.union1d(rows, wrong) if len(wrong) else band.basis
         return True
+
+    def _go_back(self, scale: float) -> None:
+        """To the best point, smoothed as it was before the pivots."""
+        self.band.forget_basis()
+        self.loss.move_to(self.bounds.best.coef, self.bounds.best.intercept)
+        self.loss.scale = scale
+        self.loss.differentiate()
 
     def _entering(self, support: int, rows: Indices) -> int:
         """How many columns a round gets besides the support."""
