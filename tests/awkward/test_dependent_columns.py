@@ -5,9 +5,15 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
+from scipy.optimize import nnls
 
 import thalweg as tw
 from tests.support.awkward_checks import LOGISTIC, SOLVERS, optimum, target, unpenalised, value
+from tests.support.spies import watch
+from thalweg._backends.matrices import as_matrix
+from thalweg._backends.space import HOST
+from thalweg._methods.dependence import Dependence
+from thalweg._model.design import survey
 
 N = 1000
 
@@ -145,3 +151,17 @@ def test_long_terms_leave_a_robust_fit_its_true_objective_and_gap(rng, solve, ce
     best = solve(np.c_[start / 1e12, duration, x], y, 0, fit_intercept=centre).objective
     assert (fit.converged is True and fit.gap <= 1e-9 * fit.objective) or not centre
     assert best * (1 - 1e-9) <= fit.objective <= best * (1 + 1e-9) + fit.gap
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_many_redundant_columns_under_a_bound_take_one_factorisation_and_a_check(
+    monkeypatch, rng, copies
+):
+    X = np.tile(rng.normal(size=(30, 90 // copies)), copies)
+    w = np.tile(rng.random(90 // copies), copies)
+    design = survey(as_matrix("X", X, HOST), np.zeros(30), None, False, False).design
+    calls = watch(monkeypatch, Dependence, "null_vectors")
+    held = Dependence(design, False, w[None], w > 0).redundant(w, positive=True)
+    assert len(calls) == 2
+    assert len(set(held)) == 60
+    assert nnls(np.delete(X, held, axis=1), X @ w)[1] < 1e-10

@@ -180,11 +180,17 @@ class Dependence:
             return self.null_vectors().dependent
         w, held = w.copy(), []
         while len((null := self.null_vectors(w > 0)).dependent):
-            columns = np.append(null.basis, null.dependent[0])
-            v = np.append(-null.table[:, 0], 1)
-            v *= math.copysign(1, np.sum(v * w[columns] * self.rounding[columns] ** 2))
-            steps = np.where(v > 0, w[columns] / v, np.inf)
-            w[columns] -= steps.min() * v
-            held.append(columns[steps.argmin()])
-            w[held[-1]] = 0
+            columns = np.append(null.basis, null.dependent)
+            # In units of each column's rounding, so that the entries can be compared as pivots.
+            V = np.c_[-null.table.T, np.eye(len(null.dependent))] * self.rounding[columns]
+            V, terms = V / np.abs(V).max(axis=1, keepdims=True), (w * self.rounding)[columns]
+            while len(V):
+                v = V[0] * math.copysign(1, V[0] @ terms or V[0].sum())
+                steps = np.divide(terms, v, out=np.full(len(v), np.inf), where=v > 0)
+                terms = np.maximum(terms - steps[first := steps.argmin()] * v, 0)
+                held.append(columns[first])
+                pivot = np.abs(V[:, first]).argmax()
+                V = np.delete(V - np.outer(V[:, first] / V[pivot, first], V[pivot]), pivot, axis=0)
+                V[:, first] = terms[first] = 0
+            w[columns] = terms / self.rounding[columns]
         return np.array(held, np.intp)
