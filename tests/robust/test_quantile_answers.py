@@ -12,6 +12,7 @@ from tests.support.robust_checks import QuantileJudge, categories, fixed_effects
 from thalweg import _kernels
 from thalweg._methods.costs import assuming
 from thalweg._methods.huber import hessian
+from thalweg._methods.quantile import ties
 
 
 def solved(X, y, lam, **options):
@@ -274,10 +275,10 @@ def test_interior_point_finds_a_support_far_larger_than_its_first_columns(rng):
 
 
 @pytest.mark.parametrize("second", [(), (30,)])
-@pytest.mark.parametrize(("lam", "ties"), [(0.0, False), (0.0, True), (1 / 2700, False)])
-def test_many_dummies_end_at_a_vertex_without_a_tableau(rng, second, lam, ties):
+@pytest.mark.parametrize(("lam", "tied"), [(0.0, False), (0.0, True), (1 / 2700, False)])
+def test_many_dummies_end_at_a_vertex_without_a_tableau(rng, second, lam, tied):
     X, y = fixed_effects(rng, 450, *second)
-    y = np.round(y) if ties else y
+    y = np.round(y) if tied else y
     with assuming(simplex_columns=100):
         fit = solved(X, y, lam, fit_intercept=True)
     assert fit.method.startswith("interior point (")
@@ -320,6 +321,20 @@ def test_an_exact_majority_is_fitted_without_a_tableau(backend, rng, outliers, l
     np.testing.assert_allclose(coef, np.r_[np.linspace(-0.2, 0.2, 60), 0], atol=1e-12)
     assert coef[-1] == 0 or not lam
     assert fit.method.startswith("smoothing and projection")
+
+
+def test_ties_at_zero_coefficients_are_fitted_on_no_columns(monkeypatch, rng):
+    widths, system = [], ties.LinearSystem
+
+    def measured(design, **options):
+        widths.append(design.matrix.shape[1])
+        return system(design, **options)
+
+    monkeypatch.setattr(ties, "LinearSystem", measured)
+    X, y = rng.normal(size=(5000, 200)), np.round(rng.normal(size=5000))
+    fit = solved(X, y, 0.1, fit_intercept=True)
+    assert fit.method.startswith("smoothing and projection")
+    assert (widths, fit.coef.any(), fit.intercept) == ([0], False, pytest.approx(0, abs=1e-15))
 
 
 @pytest.mark.parametrize("outliers", [0, 0.1])

@@ -61,7 +61,7 @@ class QuantileSolver:
         if not loss.y_size:  # zero fits every row
             yield bounds.certificate(bounds.best)
             return
-        if near and loss.tied:
+        if near and loss.tied and self.method != "simplex":
             scale = loss.scale
             if fit_the_ties(loss, bounds):
                 self.method = "smoothing and projection"
@@ -92,6 +92,7 @@ class QuantileSolver:
             self.method = "smoothing and simplex"
             self.band.forget_basis()
             return self._start.for_band(l1, band)
+        self.method = "simplex"
         self._start.for_all_rows()
         return simplex
 

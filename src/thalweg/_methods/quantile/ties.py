@@ -24,7 +24,7 @@ STRAY, MAX_STEPS = 10, 6
 def fit_the_ties(loss: QuantileLoss, bounds: Bounds) -> bool:
     """Whether that gave an optimal vertex. If not, the loss has moved, but `best` has not."""
     l1, xp = bounds.penalty.l1, loss.space.xp
-    columns = loss.working_set(l1, 0)
+    columns = np.flatnonzero((l1 == 0) | (loss.coef != 0))
     slopes = (l1 * np.sign(loss.coef))[columns]
     if (face := _move_to_ties(loss, columns)) is None:
         return False
