@@ -63,23 +63,44 @@ cdef struct Helper:
     PyThread_type_lock alarm
     char padding[112]  # one helper per pair of cache lines
 
+# A thread's own run of tasks. It gets the same rows in every pass, so they stay in its cache.
+cdef struct Share:
+    atomic_ptrdiff_t next
+    Py_ssize_t end
+    char padding[112]
+
 cdef struct Pool:
     atomic_ptrdiff_t busy
-    atomic_ptrdiff_t next
     Task task
     void* job
-    Py_ssize_t count
+    int threads
 
 cdef Helper helpers[MAX_THREADS]  # entry 0 stands for the caller, and is unused
+cdef Share shares[MAX_THREADS]
 cdef Pool pool
 cdef int limit = 1
 
 reuse_freed_arrays()
 
 
+cdef Py_ssize_t next_task(int slot) noexcept nogil:
+    """A task from the thread's own share, or else from another's. It is -1 if none is left."""
+    cdef Share* share
+    cdef Py_ssize_t index
+    cdef int i
+    for i in range(pool.threads):
+        share = &shares[(slot + i) % pool.threads]
+        if atomic_load(&share.next) < share.end:  # a read does not take the line from other cores
+            index = atomic_fetch_add(&share.next, 1)
+            if index < share.end:
+                return index
+    return -1
+
+
 cdef void serve(void* argument) noexcept nogil:
     cdef Helper* me = <Helper*>argument
     cdef Py_ssize_t state, index
+    cdef int slot = <int>(me - helpers)
     cdef double since = time()
     while True:
         for _ in range(SPINS):
@@ -91,10 +112,10 @@ cdef void serve(void* argument) noexcept nogil:
             atomic_store(&me.state, ABSENT)
             return
         if state == INVITED and compare_and_swap(&me.state, INVITED, WORKING):
-            index = atomic_fetch_add(&pool.next, 1)
-            while index < pool.count:
-                pool.task(pool.job, index, <int>(me - helpers))
-                index = atomic_fetch_add(&pool.next, 1)
+            index = next_task(slot)
+            while index >= 0:
+                pool.task(pool.job, index, slot)
+                index = next_task(slot)
             atomic_store(&me.state, IDLE)
             since = time()
         elif abs(time() - since) < SPIN_SECONDS:
@@ -174,8 +195,10 @@ cdef int run(Task task, void* job, Py_ssize_t count, int threads) except -1 nogi
             task(job, index, 0)
         return 0
 
-    pool.task, pool.job, pool.count = task, job, count
-    atomic_store(&pool.next, 1)
+    pool.task, pool.job, pool.threads = task, job, threads
+    for i in range(threads):
+        shares[i].end = count * (i + 1) // threads
+        atomic_store(&shares[i].next, count * i // threads + (i == 0))  # the caller has task 0
     for i in range(1, threads):
         if atomic_load(&helpers[i].state) == ABSENT:
             hire(&helpers[i])
@@ -183,12 +206,13 @@ cdef int run(Task task, void* job, Py_ssize_t count, int threads) except -1 nogi
             tell(&helpers[i], INVITED)
     try:
         index = 0
-        while index < count:
+        while index >= 0:
             check_signals(&last)
             task(job, index, 0)
-            index = atomic_fetch_add(&pool.next, 1)
+            index = next_task(0)
     finally:
-        atomic_store(&pool.next, count)
+        for i in range(threads):
+            atomic_store(&shares[i].next, count)
         for i in range(1, threads):
             if not compare_and_swap(&helpers[i].state, INVITED, IDLE):
                 wait_while(&helpers[i], WORKING)
