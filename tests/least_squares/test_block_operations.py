@@ -133,3 +133,23 @@ def test_root_keeps_small_singular_values(level, rng):
     U, V = (np.linalg.qr(rng.normal(size=(n, 20)))[0] for n in (5000, 20))
     root = as_matrix("X", U * values @ V, HOST).r_factor(None, None)
     assert_allclose(np.linalg.svd(root, compute_uv=False), values, atol=1e-15, rtol=1e-13)
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+@pytest.mark.parametrize("filled", [0, 0.02, 0.9])
+@pytest.mark.parametrize("dense_columns", [0, 2])
+def test_root_of_dummies_keeps_small_singular_values(rng, layout, filled, dense_columns):
+    n, p = 6000, 200
+    X = np.eye(p)[rng.integers(p, size=n)] * (rng.random((n, 1)) < filled)
+    X[:, :dense_columns] = rng.normal(size=(n, 1)) + 1e-9 * rng.normal(size=(n, dense_columns))
+    weights = rng.integers(0, 3, n) / 2
+    mean = np.average(X, axis=0, weights=weights)
+    for arguments, Z in [
+        ((None, None), X),
+        ((weights, mean), weights[:, None] ** 0.5 * (X - mean)),
+    ]:
+        root = as_matrix("X", layout(X), HOST).r_factor(*arguments)
+        assert_array_equal(root, np.triu(root))
+        assert_allclose(root.T @ root, Z.T @ Z, atol=1e-9)
+        found, expected = (np.linalg.svd(A, compute_uv=False) for A in (root, Z))
+        assert_allclose(found, expected, atol=1e-12, rtol=1e-12)

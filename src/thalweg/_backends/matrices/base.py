@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -248,16 +248,23 @@ class Matrix(ABC):
         height = max(
             self.row_ranges()[0][1] // QR_COPIES, 2 * p, MIN_BLOCK * QR_COPIES // max(p, 1)
         )
-        for start in range(0, n, height):
-            stop = min(start + height, n)
+        for block in self._qr_blocks(height, weights, mean):
+            R = block if R is None else xp.concat([R, block])
+            R = self._triangle(R) if n > p else R
+        return self._host(R)
+
+    def _qr_blocks(
+        self, height: int, weights: Array | None, mean: Floats | None
+    ) -> Iterator[Array]:
+        """Dense blocks of about `height` rows which, stacked, have that R."""
+        for start in range(0, self.shape[0], height):
+            stop = min(start + height, self.shape[0])
             block = self.rows(start, stop)
             if mean is not None:
                 block = block - self.space.asarray(mean)
             if weights is not None:
-                block = block * xp.sqrt(weights[start:stop, None])
-            R = block if R is None else xp.concat([R, block])
-            R = self._triangle(R) if n > p else R
-        return self._host(R)
+                block = block * self.space.xp.sqrt(weights[start:stop, None])
+            yield block
 
     def _triangle(self, block: Array) -> Array:
         return self.space.xp.linalg.qr(block)[1]

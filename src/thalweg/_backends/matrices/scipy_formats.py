@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ... import _kernels
+from ..._typing import Indices
 from .compressed import corrupt, stored_dtype
 
 
@@ -69,3 +70,12 @@ def _check_pointers(X: Any, count: int) -> None:
 def _check_integers(*arrays: Any) -> None:
     if any(array.dtype.kind not in "iu" or array.ndim != 1 for array in arrays):
         raise ValueError("its indices are not vectors of integers")
+
+
+def by_rarest_column(X: Any) -> Indices:
+    """The rows of a CSR matrix, ordered so that those with the same rarest column are adjacent."""
+    counts = np.bincount(X.indices, minlength=X.shape[1])
+    rarity = np.argsort(np.argsort(-counts, kind="stable")).astype(X.indices.dtype)
+    filled, keys = np.diff(X.indptr) > 0, np.zeros(X.shape[0], rarity.dtype)
+    keys[filled] = np.maximum.reduceat(rarity[X.indices], X.indptr[:-1][filled])
+    return np.argsort(keys, kind="stable")

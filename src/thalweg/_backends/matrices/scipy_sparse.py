@@ -1,5 +1,6 @@
 """A SciPy CSR or CSC matrix without repeated entries: in SciPy's own terms, and in Cython."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +12,7 @@ from ..._typing import Array, Floats, Indices
 from ..space import HOST
 from .base import Matrix, Moments, weighted
 from .compressed import CompressedMatrix
-from .scipy_formats import lines
+from .scipy_formats import by_rarest_column, lines
 
 # Up to this many shifted columns are held beside X. Each adds a pass to every Gram matrix.
 MAX_PATCHED = 16
@@ -27,6 +28,8 @@ MAX_PADDING = 1.5
 TABLE_SPEED = 2.5
 # With fewer rows, a pass is mostly calls.
 MIN_COPIED_ROWS = 2**13
+# With fewer columns for each entry of a row, a QR of whole rows is quicker than picking them out.
+COLUMNS_PER_ENTRY = 64
 
 
 class SparseMatrix(CompressedMatrix):
@@ -196,8 +199,33 @@ class CompiledSparseMatrix(SparseMatrix):
         # The last of the moments, with the roles of rows and columns exchanged.
         return self._lines.moments(factors, factors, not self._by_rows)[2]
 
+    def _qr_blocks(
+        self, height: int, weights: Floats | None, mean: Floats | None
+    ) -> Iterator[Floats]:
+        """Rows that share their rarest column go together, so a block of dummies meets few columns.
+
+        Its other columns are constant, so a QR of those few and a column of ones shortens it.
+        """
+        n, p = self.shape
+        if n <= p or p < COLUMNS_PER_ENTRY * max(self.entries / n, 1):
+            yield from super()._qr_blocks(height, weights, mean)
+            return
+        X, waiting = self._X.tocsr(), []
+        mean, order = np.zeros(p) if mean is None else mean, by_rarest_column(X)
+        for start in range(0, n, height):
+            part = X[rows := order[start : start + height]]
+            met = np.unique(part.indices)
+            block = np.c_[part[:, met].toarray() - mean[met], np.ones(len(rows))]
+            block = block if weights is None else block * np.sqrt(weights[rows, None])
+            block = self._triangle(block) if 2 * len(met) < p else block
+            waiting.append(np.outer(block[:, -1], -mean))
+            waiting[-1][:, met] = block[:, :-1]
+            if sum(map(len, waiting)) >= height or start + height >= n:
+                yield np.concatenate(waiting)
+                waiting.clear()
+
     def _triangle(self, block: Floats) -> Floats:
-        zeros = np.zeros(self.shape[1])
+        zeros = np.zeros(block.shape[1])
         return _kernels.qr.triangle(np.ascontiguousarray(block), None, zeros, None, None)
 
     def normal(self, v: Floats, weights: Floats | None) -> Floats:
