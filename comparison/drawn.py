@@ -94,12 +94,14 @@ def main() -> None:
             seconds = race(problem, work, workers, options.without)
             result = Result(problem, data, work.X.shape, seconds)
             if not any(time for name, time in seconds.items() if name != "thalweg"):
-                print(f"| `{problem}` | {data} | no peer was accurate in time |", flush=True)
+                who = "no peer" if seconds["thalweg"] else "no entrant"
+                print(f"| `{problem}` | {data} | {who} was accurate in time |", flush=True)
                 continue
             ratios.append(report.fastest_peer(result)[1])
             print(report.row(result), flush=True)
-    print(f"{len(ratios)} speed-ups, with a geometric mean of {geometric_mean(ratios):.1f}")
-    print(*(f"{sum(ratio < bar for ratio in ratios)} under {bar}" for bar in (1, 2)), sep=", ")
+    if ratios:
+        print(f"{len(ratios)} speed-ups, with a geometric mean of {geometric_mean(ratios):.1f}")
+        print(*(f"{sum(ratio < bar for ratio in ratios)} under {bar}" for bar in (1, 2)), sep=", ")
 
 
 if __name__ == "__main__":
