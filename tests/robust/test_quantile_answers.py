@@ -374,3 +374,11 @@ def test_dummies_do_not_drift_against_the_intercept_under_a_skewed_target(rng, s
     assert "simplex" not in fit.method
     assert abs(fit.intercept) < 10 * np.median(y)
     assert np.median(np.abs(fit.coef)) < 100 * np.median(y)
+
+
+@pytest.mark.parametrize("quantile", [1e-17, 1e-300, 1 - 2**-53])
+def test_a_quantile_within_rounding_of_an_end_gives_an_envelope(rng, quantile):
+    X, y = rng.normal(size=(200, 3)), rng.normal(size=200)
+    fit = tw.quantile_l1(X, y, 0, quantile=quantile, fit_intercept=True)
+    assert fit.converged
+    assert np.min(np.sign(0.5 - quantile) * (y - fit.predict(X))) >= -1e-12

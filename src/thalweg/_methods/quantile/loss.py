@@ -185,7 +185,9 @@ class QuantileLoss(SmoothedLoss):
         """
         X = self.design.matrix
         step = X.gram_passes * (X.entries + X.overhead) / X.speed + ROW_ENTRIES * self.count
-        steps = INTERIOR_STEPS / math.sqrt(1 - 4 * self.tilt**2)  # a tail takes more
+        steps = INTERIOR_STEPS / math.sqrt(
+            4 * self.quantile * (1 - self.quantile)
+        )  # more in a tail
         return self.tied and rows * columns**2 > steps * step
 
     def working_set(self, l1: Floats, entering: int) -> Indices:
