@@ -165,3 +165,19 @@ def test_many_redundant_columns_under_a_bound_take_one_factorisation_and_a_check
     assert len(calls) == 2
     assert len(set(held)) == 60
     assert nnls(np.delete(X, held, axis=1), X @ w)[1] < 1e-10
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        tw.nnls,
+        lambda X, y: tw.nnls(X, np.c_[y, -y]),
+        lambda X, y: tw.lasso(X, y, 0, positive=True),
+        lambda X, y: tw.glm(X, y > 0, family="binomial", bounds=(0, np.inf)),
+    ],
+)
+def test_columns_that_replace_the_held_ones_under_a_bound_do_not_fit_rounding(rng, solve):
+    X, y = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 40)), rng.normal(size=200)
+    fit = solve(X.astype(np.float32), y.astype(np.float32))
+    assert fit.coef.max() < 1e3
+    assert_allclose(fit.objective, solve(X, y).objective, rtol=1e-5)

@@ -29,6 +29,7 @@ from .._results.deferred import Deferred
 from .._typing import Array, Floats, Indices, Mask
 from .causes import NEEDS_FLOAT64, cancelling, huge_entries
 from .idle_rows import build_problem, restored
+from .masking import NONE
 from .monitor import DEFAULT_MAX_ITER
 from .units import Units
 
@@ -149,16 +150,36 @@ def conclude(
         point = first.point._replace(gap=first.point.objective + 0 * first.point.gap)
         return first._replace(point=point, step=step, proved=False)
     search = _search(first, data, tol) if ended or first.step.converged else None
-    if search is not None and len(held := search.redundant(first.w, first.model.positive)):
-        both = held if data.held is None else np.union1d(data.held, held)
-        second = solve_quietly(build, replace(data, held=both), lam)
-        answer = second if _is_better_reading(first, second, held, data.X.single, tol) else first
+    if search is not None:
+        answer = _without_redundant_columns(first, search, build, data, lam, tol)
     if search is not None and not (answer.step.converged or answer.step.cause):
         answer = _with_cancelling_columns(answer, data)
     if data.X.single:
         return _with_enough_digits(answer, data, tol)
     if answer.step.converged and model is not None:
         return _with_hidden_gain(answer, model, search, data, tol)
+    return answer
+
+
+def _without_redundant_columns(
+    first: Answer,
+    search: Dependence,
+    build: Callable[[Data], Problem],
+    data: Data,
+    lam: float,
+    tol: float,
+) -> Answer:
+    """Under w >= 0 only those in use are found, and others may then take their place."""
+    answer, w, held, model, single = first, first.w, NONE, first.model, data.X.single
+    while len(more := search.redundant(w, model.positive)):
+        held = np.union1d(held, more)
+        both = held if data.held is None else np.union1d(data.held, held)
+        latest = solve_quietly(build, replace(data, held=both), lam)
+        answer = latest if _is_better_reading(first, latest, held, single, tol) else answer
+        if not (model.positive and latest.terms_cancel):
+            break
+        w, free = latest.w, _free_columns(model, tol * first.point.objective)
+        search = Dependence(search.design, single, w[None, :], free & (w > 0))
     return answer
 
 

@@ -17,6 +17,7 @@ from .._methods.nnls.working_sets import WorkingSets
 from .._methods.ols.pseudoinverse import qr_fits
 from .._model.certificate import Certificate
 from .._typing import Floats, Indices
+from .masking import NONE
 from .monitor import DEFAULT_MAX_ITER
 from .target_problem import TargetProblem
 from .target_units import target_count
@@ -91,16 +92,27 @@ class NonNegative(TargetProblem):
         state = self._solution
         if state.constraint is not None or not len(suspects := self._suspects()):
             return False
-        W = state.W[suspects]
-        search = Dependence(state.design, self._X.single, W, W.max(axis=0) > 0)
-        groups: dict[tuple[int, ...], list[int]] = {}
-        for t, w in zip(suspects, W, strict=True):
-            if len(held := search.redundant(w, positive=True)):
-                groups.setdefault(tuple(np.sort(held)), []).append(t)
-        return sum(self._solve_without(*map(np.array, group)) for group in groups.items()) > 0
+        waiting, replaced = self._redundant(NONE, suspects, state.W[suspects]), 0
+        while waiting:
+            held, which = waiting.pop()
+            W, count = self._solve_without(held, which)
+            replaced += count
+            # Only columns in use were found, and others may have taken their place.
+            if HOST.any(again := self._may_fit_rounding(W, which)):
+                waiting += self._redundant(held, which[again], W[again])
+        return replaced > 0
 
-    def _solve_without(self, held: Indices, which: Indices) -> int:
-        """Returns for how many of these targets the result replaces the first."""
+    def _redundant(self, held: Indices, which: Indices, W: Floats) -> list[tuple[Indices, Indices]]:
+        """Larger sets of columns to hold, each with the targets that it is for."""
+        search = Dependence(self._solution.design, self._X.single, W, W.max(axis=0) > 0)
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for t, w in zip(which, W, strict=True):
+            if len(more := search.redundant(w, positive=True)):
+                groups.setdefault(tuple(np.union1d(held, more)), []).append(t)
+        return [(np.array(columns), np.array(targets)) for columns, targets in groups.items()]
+
+    def _solve_without(self, held: Indices, which: Indices) -> tuple[Floats, int]:
+        """The coefficients, and for how many of these targets they replace the first."""
         state, W = self._solution, np.zeros((len(which), self._X.shape[1]))
         kept = np.delete(np.arange(W.shape[1]), held)
         gram = None if state.gram is None or not len(kept) else state.gram[np.ix_(kept, kept)]
@@ -111,4 +123,4 @@ class NonNegative(TargetProblem):
         if len(t := np.flatnonzero(better & stay_at_zero(state.design, self._X.single, held, U))):
             new, R = Certificate(objective[t], gap[t], True), state.space.take_rows(part.R, t)
             state.store(which[t], W[t], R, new, part.feasible[t])
-        return len(t)
+        return W, len(t)

@@ -106,9 +106,11 @@ class TargetProblem(ABC):
         converged = self._solution.certificate.converged
         if len(W) == 1 and converged[0] and self._units.units.is_modest(W[0], targets.norms[0]):
             return NONE
-        sizes = self._units.units.sizes
-        wild = dependence.may_fit_rounding(targets.design, sizes, self._X.single, W, targets.norms)
-        return (wild | ~converged).nonzero()[0]
+        return (self._may_fit_rounding(W) | ~converged).nonzero()[0]
+
+    def _may_fit_rounding(self, W: Floats, which: Indices | slice = slice(None)) -> Mask:
+        design, sizes, norms = self._targets.design, self._units.units.sizes, self._targets.norms
+        return dependence.may_fit_rounding(design, sizes, self._X.single, W, norms[which])
 
     def _loses_only_rounding(self, W: Floats, after: Floats, dropped: int, which: Indices) -> Mask:
         """Whether W, with the objectives `after`, loses no more than chance or rounding would."""
