@@ -183,11 +183,9 @@ class QuantileLoss(SmoothedLoss):
 
         Ties need a large band and many pivots, but they do not slow the interior point.
         """
-        X = self.design.matrix
+        X, q = self.design.matrix, self.quantile
         step = X.gram_passes * (X.entries + X.overhead) / X.speed + ROW_ENTRIES * self.count
-        steps = INTERIOR_STEPS / math.sqrt(
-            4 * self.quantile * (1 - self.quantile)
-        )  # more in a tail
+        steps = INTERIOR_STEPS / math.sqrt(4 * q * (1 - q))  # a tail takes more
         return self.tied and rows * columns**2 > steps * step
 
     def working_set(self, l1: Floats, entering: int) -> Indices:
