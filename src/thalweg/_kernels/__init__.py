@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from . import factor as factor
     from . import few_products as few_products
     from . import gaps as gaps
+    from . import gather as gather
     from . import gram as gram
     from . import huber as huber
     from . import huber_sweep as huber_sweep

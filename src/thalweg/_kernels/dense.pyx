@@ -24,15 +24,12 @@ cdef enum:
     MAX_PIECES = 64
     # Entries of the matrix that stay in the second-level cache between two reads.
     CACHED_ENTRIES = 65536
-    # Rows that are copied side by side: two cache lines of each column.
-    COPIED_ROWS = 16
     # Rows shorter than this fill no vector.
     SHORT_ROW = 8
     # Entries that a loop over such rows fetches ahead, enough to cover the wait for memory.
     AHEAD = 768
 
 cdef double NANOSECONDS_PER_ENTRY = 0.15
-cdef double NANOSECONDS_PER_MISS = 3
 
 cdef enum Pass:
     ROW_SUMS
@@ -427,33 +424,3 @@ def residual(
     with nogil:
         run(residual_task, &fused, pieces, threads_for(2 * NANOSECONDS_PER_ENTRY * v.n * v.p))
     return r, out.sum(axis=0)
-
-
-cdef struct Copy:
-    View X
-    void* out
-
-
-cdef inline void copy_rows(View* v, const real* X, real* out, Py_ssize_t top) noexcept nogil:
-    cdef Py_ssize_t i, j, ahead, bottom = min(top + COPIED_ROWS, v.n)
-    for j in range(v.p):
-        ahead = v.columns[min(j + 2, v.p - 1)]
-        for i in range(top, bottom):
-            prefetch(X + i * v.stride + ahead)
-            out[j * v.n + i] = X[i * v.stride + v.columns[j]]
-
-
-cdef void copy_task(void* argument, Py_ssize_t index, int slot) noexcept nogil:
-    cdef Copy* job = <Copy*>argument
-    if job.X.single:
-        copy_rows(&job.X, <const float*>job.X.data, <float*>job.out, index * COPIED_ROWS)
-    else:
-        copy_rows(&job.X, <const double*>job.X.data, <double*>job.out, index * COPIED_ROWS)
-
-
-def copy_columns(cnp.ndarray X, cnp.ndarray columns, cnp.ndarray out):
-    """out[:] = X[:, columns], from C order to Fortran order."""
-    cdef Copy job = Copy(view(X, columns, np.empty(len(columns))), cnp.PyArray_DATA(out))
-    cdef int threads = threads_for(NANOSECONDS_PER_MISS * job.X.n * job.X.p)
-    with nogil:
-        run(copy_task, &job, ceil_div(job.X.n, COPIED_ROWS), threads)

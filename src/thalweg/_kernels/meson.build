@@ -68,6 +68,7 @@ kernels = [
   'factor',
   'few_products',
   'gaps',
+  'gather',
   'gram',
   'huber',
   'huber_sweep',

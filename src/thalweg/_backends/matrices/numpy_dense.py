@@ -231,7 +231,7 @@ class GatheringMatrix(NumpyMatrix):
         if self._pool is None or self._used + len(new) > self._pool.shape[1]:
             self._renew(source, min(POOL_GROWTH * len(source), most))
             new = source[self._slots[source] < 0]
-        _kernels.dense.copy_columns(self._X, new, self._append(new))
+        _kernels.gather.copy_columns(self._X, new, self._append(new))
         return NumpyMatrix(self._pool, self.space, self._slots[source], self.shift[columns])
 
     def _renew(self, wanted: Indices, capacity: int) -> None:
